@@ -1,0 +1,60 @@
+// Resizing, mirror padding and a filter's taps along one axis, as one sparse linear map.
+#pragma once
+
+#include "common/resize.h"
+
+namespace tfops {
+
+// Every input pixel holds `taps` values. Output `i` is the sum over taps `a` of value `a`, resized
+// and mirrored, at position `start + i * stride + a`. Positions count from the first resized pixel,
+// and those beyond the mirrored border are zero. With one tap this is a plain resize and pad.
+struct ResampleAxis {
+  ResizeAxis resize;
+  bool symmetric;  // Whether the mirror repeats the edge pixel.
+  int64_t before, after;
+  int64_t taps, stride, start, outputs;
+  Range held;  // The input pixels that the tensor holds, so that images can be taken in bands.
+
+  static ResampleAxis resize_only(const ResizeAxis& resize) {
+    return {resize, false, 0, 0, 1, 1, 0, resize.outputs, {0, resize.size}};
+  }
+
+  TFOPS_SHARED Range padded() const { return {-before, resize.outputs + after}; }
+
+  // The resized pixel that shows at a position within `padded()`.
+  TFOPS_SHARED int64_t mirror(int64_t position) const {
+    if (position < 0) return -position - symmetric;
+    return position < resize.outputs ? position : 2 * resize.outputs - 2 + symmetric - position;
+  }
+
+  // Exact for an axis that is not resized, even where float32 cannot count its pixels.
+  TFOPS_SHARED Neighbors neighbors(int64_t resized) const {
+    return resize.size == resize.outputs ? Neighbors{resized, resized, 0}
+                                         : resize.neighbors(resized);
+  }
+
+  // Calls `term(pixel, weight)` for the held pixels, at most two, behind one tap of one output.
+  template <class Weight, class Term>
+  TFOPS_SHARED void for_each_source(int64_t output, int64_t tap, Term&& term) const {
+    const int64_t position = start + output * stride + tap;
+    if (!padded().contains(position)) return;
+    const auto [low, high, fraction] = neighbors(mirror(position));
+    // A pixel without weight is left out, so that an infinity there does not spread.
+    const Weight high_weight = low == high ? Weight{0} : Weight{fraction};
+    if (held.contains(low)) term(low - held.begin, 1 - high_weight);
+    if (high_weight != 0 && held.contains(high)) term(high - held.begin, high_weight);
+  }
+
+  // A range of input pixels, never empty, that covers all that the outputs read.
+  Range sources() const {
+    const int64_t last_pixel = resize.outputs - 1;
+    const int64_t first = std::clamp(start, -before, last_pixel + after);
+    const int64_t last =
+        std::clamp(start + (outputs - 1) * stride + taps - 1, first, last_pixel + after);
+    const int64_t lowest = std::min(std::max<int64_t>(first, 0), mirror(last));
+    const int64_t highest = std::max(std::min(last, last_pixel), mirror(first));
+    return {neighbors(lowest).low, neighbors(highest).high + 1};
+  }
+};
+
+}  // namespace tfops

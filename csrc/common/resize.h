@@ -1,0 +1,88 @@
+// TensorFlow's bilinear grid and blend. Every operation rounds once, so this must be compiled
+// without fused multiply-adds.
+#pragma once
+
+#include <cmath>
+
+#include "common/types.h"
+
+namespace tfops {
+
+// An output lies `fraction` of the way from input `low` to input `high`.
+struct Neighbors {
+  int64_t low, high;
+  float fraction;
+};
+
+struct ResizeAxis {
+  int64_t size, outputs;
+  bool half_pixel_centers;
+  float scale;
+
+  ResizeAxis(int64_t size, int64_t outputs, bool align_corners, bool half_pixel_centers)
+      : size(size), outputs(outputs), half_pixel_centers(half_pixel_centers) {
+    const int64_t corner = align_corners && size > 1 && outputs > 1;
+    scale = static_cast<float>(size - corner) / static_cast<float>(outputs - corner);
+  }
+
+  template <class Index>
+  TFOPS_SHARED Neighbors neighbors(Index output) const {
+    const float index = static_cast<float>(output);
+    const float point = half_pixel_centers ? (index + 0.5f) * scale - 0.5f : index * scale;
+    const float below = floorf(point);
+    const Index last = static_cast<Index>(size - 1);
+    return {std::clamp<Index>(static_cast<Index>(below), 0, last),
+            std::clamp<Index>(static_cast<Index>(ceilf(point)), 0, last), point - below};
+  }
+};
+
+// How pixels of type T are blended: `across` a row first, then `down`. Both take scalars or
+// vectors of `Value`.
+template <class T>
+struct Blend {
+  using Value = Wide<T>;
+
+  TFOPS_SHARED static Value weight(float fraction) { return fraction; }
+
+  template <class V>
+  TFOPS_SHARED static V across(V left, V right, V weight) {
+    return left + (right - left) * weight;
+  }
+
+  template <class V>
+  TFOPS_SHARED static V down(V top, V bottom, V weight) {
+    return across(top, bottom, weight);
+  }
+};
+
+// Integers are blended in fixed point: 7 fractional bits for uint8 and 30 for int32.
+template <class T>
+  requires std::is_integral_v<T>
+struct Blend<T> {
+  using Value = std::conditional_t<sizeof(T) == 1, int16_t, int64_t>;
+  static constexpr int kBits = sizeof(T) == 1 ? 7 : 30;
+  static constexpr Value kOne = Value{1} << kBits;
+
+  TFOPS_SHARED static Value weight(float fraction) {
+    return static_cast<Value>(fraction * static_cast<float>(kOne));
+  }
+
+  template <class V>
+  TFOPS_SHARED static V across(V left, V right, V weight) {
+    return left * kOne + (right - left) * weight;
+  }
+
+  template <class V>
+  TFOPS_SHARED static V down(V top, V bottom, V weight) {
+    const V sum = top + (bottom - top) / kOne * weight + static_cast<Value>(kOne / 2);
+    if constexpr (std::is_unsigned_v<T>) {
+      return sum >> kBits;
+    } else {
+      // Pixels pass through float32, where the largest round up to 2^31.
+      const V largest = V{} + static_cast<Value>(std::numeric_limits<T>::max());
+      return sum / kOne < largest ? sum / kOne : largest;
+    }
+  }
+};
+
+}  // namespace tfops

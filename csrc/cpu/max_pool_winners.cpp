@@ -1,0 +1,174 @@
+// The derivatives of max pooling: values move between each output and the tap that won it.
+#include <array>
+#include <vector>
+
+#include "cpu/parallel.h"
+
+namespace tfops::TFOPS_ISA {
+namespace {
+
+// Turns a winning tap into its distance in elements from its window's corner. The arithmetic is
+// unsigned because winners may hold anything; callers check the final index.
+template <class Winner>
+class TapOffsets {
+ public:
+  explicit TapOffsets(const PoolJob& job)
+      : taps_(job.columns.taps), width_(job.columns.size), channels_(job.channels) {
+    if constexpr (sizeof(Winner) == 1) {
+      for (int64_t a = 0, tap = 0; a < job.rows.taps; ++a) {
+        for (uint64_t b = 0; b < taps_; ++b) table_[tap++] = pixel(a, b);
+      }
+    }
+  }
+
+  uint64_t pixel(uint64_t y, uint64_t x) const { return (y * width_ + x) * channels_; }
+
+  uint64_t operator[](Winner tap) const {
+    return sizeof(Winner) == 1 ? table_[tap] : pixel(tap / taps_, tap % taps_);
+  }
+
+ private:
+  uint64_t taps_, width_, channels_;
+  std::array<uint64_t, kMaxByteTaps> table_{};
+};
+
+// Calls `visit(i, index)` for each element `i` of output row `oy`, with the index of its winner
+// counted from input row `first_row`.
+template <class Winner, class Visit>
+TFOPS_INLINE void for_each_winner(const PoolJob& job, const TapOffsets<Winner>& offsets,
+                                  const Winner* winners, int64_t oy, int64_t first_row,
+                                  Visit&& visit) {
+  const int64_t length = job.columns.outputs * job.channels;
+  const uint64_t step = offsets.pixel(0, job.columns.stride);
+  uint64_t corner = offsets.pixel(job.rows.position(oy) - first_row, -job.columns.pad);
+  specialize<1, 3>(job.channels, [&](auto channels) {
+    for (int64_t i = 0; i < length; i += channels, corner += step) {
+      for (int64_t c = 0; c < channels; ++c) visit(i + c, corner + c + offsets[winners[i + c]]);
+    }
+  });
+}
+
+template <class T, class Winner>
+TFOPS_KERNEL void scatter_band(const ScatterWinners job, const TapOffsets<Winner>& offsets,
+                               Wide<T>* sums, int64_t plane, Range band) {
+  constexpr int64_t kChunk = 1024;
+  const int64_t length = job.columns.outputs * job.channels;
+  const uint64_t count = band.size() * job.columns.size * job.channels;
+  const Range outputs = job.rows.outputs_over(band);
+  // float16 converts far faster in vectors than one by one.
+  Wide<T> near[kChunk];
+  const Scratch<Wide<T>> far(std::is_same_v<T, Half> && length > kChunk ? length : 0);
+  Wide<T>* widened = length > kChunk ? far.data() : near;
+  for (int64_t oy = outputs.begin; oy < outputs.end; ++oy) {
+    const int64_t at = (plane * job.rows.outputs + oy) * length;
+    const T* grads = static_cast<const T*>(job.input) + at;
+    if constexpr (std::is_same_v<T, Half>) convert_run(widened, grads, length);
+    const Winner* winners = static_cast<const Winner*>(job.winners) + at;
+    for_each_winner(job, offsets, winners, oy, band.begin, [&](int64_t i, uint64_t index) {
+      if (index < count) sums[index] += std::is_same_v<T, Half> ? widened[i] : Wide<T>(grads[i]);
+    });
+  }
+}
+
+// One addition per output, whatever the window and the channels.
+template <class T, class Winner>
+void scatter(const ScatterWinners& job) {
+  const TapOffsets<Winner> offsets(job);
+  // A band also visits the windows that it shares with its neighbors, so it is many windows tall.
+  const int64_t least_rows = job.rows.taps > job.rows.stride ? 16 * job.rows.taps : job.rows.stride;
+  accumulate_bands(static_cast<T*>(job.output), job.all_planes(), job.rows.size,
+                   job.columns.size * job.channels, least_rows, 0,
+                   [&](Wide<T>* sums, int64_t plane, Range band) {
+                     scatter_band<T>(job, offsets, sums, plane, band);
+                   });
+}
+
+// Each input pixel of row `y` asks the windows over it whether it won, with vectors along the
+// channels. `over[x]` lists the output columns over input column `x`.
+template <int N, class T>
+TFOPS_KERNEL void collect_row(const ScatterWinners job, const Range* over, int64_t plane,
+                              int64_t y) {
+  using Tap = SignedOf<sizeof(Wide<T>)>;
+  const int64_t channels = job.channels, length = job.columns.outputs * channels;
+  const T* grads = static_cast<const T*>(job.input) + plane * job.rows.outputs * length;
+  const auto* winners =
+      static_cast<const uint8_t*>(job.winners) + plane * job.rows.outputs * length;
+  T* pixel =
+      static_cast<T*>(job.output) + (plane * job.rows.size + y) * job.columns.size * channels;
+  const Range oys = job.rows.outputs_over({y, y + 1});
+  for (int64_t x = 0; x < job.columns.size; ++x, pixel += channels) {
+    int64_t at[9], windows = 0;
+    Vec<Tap, N> taps[9];
+    for (int64_t oy = oys.begin; oy < oys.end; ++oy) {
+      for (int64_t ox = over[x].begin; ox < over[x].end; ++ox, ++windows) {
+        at[windows] = oy * length + ox * channels;
+        taps[windows] = splat<N>(static_cast<Tap>((y - job.rows.position(oy)) * job.columns.taps +
+                                                  x - job.columns.position(ox)));
+      }
+    }
+    specialize<1, 2, 4, 9>(windows, [&](auto count) {
+      for_each_vector<N>(channels, [&](int64_t c) {
+        Vec<Wide<T>, N> sum{};
+        for (int64_t k = 0; k < count; ++k) {
+          const auto won = load_as<Tap, N>(winners + at[k] + c) == taps[k];
+          sum += decltype(sum)(won & decltype(won)(load_as<Wide<T>, N>(grads + at[k] + c)));
+        }
+        store_as(pixel + c, sum);
+      });
+    });
+  }
+}
+
+template <int N, class T>
+void collect(const ScatterWinners& job) {
+  std::vector<Range> over(job.columns.size);
+  for (int64_t x = 0; x < job.columns.size; ++x) over[x] = job.columns.outputs_over({x, x + 1});
+  parallel_for(job.all_planes() * job.rows.size, job.columns.size * job.channels * sizeof(T),
+               [&](Range part) {
+                 for_each_band(part, job.rows.size, 1, [&](int64_t plane, Range row) {
+                   collect_row<N, T>(job, over.data(), plane, row.begin);
+                 });
+               });
+}
+
+template <class T, class Winner>
+void gather(const GatherWinners& job) {
+  const TapOffsets<Winner> offsets(job);
+  const int64_t length = job.columns.outputs * job.channels;
+  const uint64_t count = job.rows.size * job.columns.size * job.channels;
+  parallel_for(job.all_planes() * job.rows.outputs, 4 * length * sizeof(T), [&](Range part) {
+    for_each_band(part, job.rows.outputs, 1, [&](int64_t plane, Range row) {
+      const int64_t at = (plane * job.rows.outputs + row.begin) * length;
+      const T* input = static_cast<const T*>(job.input) + plane * count;
+      T* output = static_cast<T*>(job.output) + at;
+      const Winner* winners = static_cast<const Winner*>(job.winners) + at;
+      for_each_winner(job, offsets, winners, row.begin, 0, [&](int64_t i, uint64_t index) {
+        output[i] = index < count ? input[index] : T(0);
+      });
+    });
+  });
+}
+
+}  // namespace
+
+// Both methods add in the order of the outputs, so they agree bit for bit.
+template <>
+void run(const ScatterWinners& job) {
+  FloatTypes::dispatch(job.dtype, [&]<class T>() {
+    if (!has_byte_winners(job.rows, job.columns)) return scatter<T, int64_t>(job);
+    constexpr int kMost = kLanes<Wide<T>>, kLeast = std::min<int>(kMost, 32 / sizeof(Wide<T>));
+    const int64_t overlap =
+        ceil_div(job.rows.taps, job.rows.stride) * ceil_div(job.columns.taps, job.columns.stride);
+    if (job.channels < kLeast || overlap > 9) return scatter<T, uint8_t>(job);
+    with_lanes<kMost, kLeast>(job.channels, [&](auto lanes) { collect<lanes, T>(job); });
+  });
+}
+
+template <>
+void run(const GatherWinners& job) {
+  FloatTypes::dispatch(job.dtype, [&]<class T>() {
+    has_byte_winners(job.rows, job.columns) ? gather<T, uint8_t>(job) : gather<T, int64_t>(job);
+  });
+}
+
+}  // namespace tfops::TFOPS_ISA

@@ -1,0 +1,177 @@
+// The sparse linear map of common/resample.h and its adjoint, as one kernel over tables of terms:
+// each row of the result is summed down from source rows, and then across.
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "cpu/parallel.h"
+
+namespace tfops::TFOPS_ISA {
+namespace {
+
+template <class Real>
+struct Term {
+  int64_t offset;
+  Real weight;
+};
+
+// Where one side of the map keeps tap `tap` of pixel `pixel` along an axis.
+struct Spacing {
+  int64_t pixels, taps, pixel_step, tap_step;
+
+  int64_t offset(int64_t pixel, int64_t tap) const { return pixel * pixel_step + tap * tap_step; }
+};
+
+// For each pixel and tap of the result along one axis, the terms that sum to it.
+template <class Real>
+class Table {
+ public:
+  Table(const ResampleAxis& axis, bool adjoint, const Spacing& source) {
+    const auto for_each_term = [&](auto add) {
+      for (int64_t output = 0; output < axis.outputs; ++output) {
+        for (int64_t tap = 0; tap < axis.taps; ++tap) {
+          axis.for_each_source<Real>(output, tap, [&](int64_t pixel, Real weight) {
+            add(adjoint ? pixel * axis.taps + tap : output,
+                Term<Real>{adjoint ? source.offset(output, 0) : source.offset(pixel, tap), weight});
+          });
+        }
+      }
+    };
+    // A counting sort, which leaves the terms of entry `i` from starts_[i] to starts_[i + 1].
+    starts_.resize((adjoint ? axis.held.size() * axis.taps : axis.outputs) + 2);
+    for_each_term([&](int64_t entry, Term<Real>) { ++starts_[entry + 2]; });
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    terms_.resize(starts_.back());
+    for_each_term([&](int64_t entry, Term<Real> term) { terms_[starts_[entry + 1]++] = term; });
+  }
+
+  int64_t terms() const { return terms_.size(); }
+
+  std::span<const Term<Real>> operator[](int64_t entry) const {
+    return {terms_.data() + starts_[entry], terms_.data() + starts_[entry + 1]};
+  }
+
+ private:
+  std::vector<int64_t> starts_;
+  std::vector<Term<Real>> terms_;
+};
+
+// The weighted sum of `terms`, for kCount vectors of N lanes.
+template <int N, int kCount, class To, class From, class Real>
+TFOPS_INLINE void sum_vectors(To* target, const From* source, std::span<const Term<Real>> terms) {
+  Vec<Real, N> sums[kCount] = {};
+  for (const auto [offset, weight] : terms) {
+    for (int v = 0; v < kCount; ++v) sums[v] += load_as<Real, N>(source + offset + v * N) * weight;
+  }
+  for (int v = 0; v < kCount; ++v) store_as(target + v * N, sums[v]);
+}
+
+// The same for `count >= N` elements.
+template <int N, class To, class From, class Real>
+TFOPS_INLINE void sum_run(To* target, const From* source, std::span<const Term<Real>> terms,
+                          int64_t count) {
+  int64_t i = 0;
+  if constexpr (N == kLanes<Real>) {
+    for (; i + 4 * N <= count; i += 4 * N) sum_vectors<N, 4>(target + i, source + i, terms);
+  }
+  for (; i < count; i += N) {
+    const int64_t first = std::min(i, count - N);
+    sum_vectors<N, 1>(target + first, source + first, terms);
+  }
+}
+
+// Sums source rows, each of `runs` runs that lie `step` apart, into one dense row.
+template <class T>
+TFOPS_KERNEL void sum_down(Wide<T>* target, const T* source, std::span<const Term<Wide<T>>> terms,
+                           int64_t runs, int64_t length, int64_t step) {
+  with_lanes<kLanes<Wide<T>>>(length, [&](auto lanes) {
+    for (int64_t run = 0; run < runs; ++run) {
+      sum_run<lanes>(target + run * length, source + run * step, terms, length);
+    }
+  });
+}
+
+// `source` must be readable for a vector past its end.
+template <class T>
+TFOPS_KERNEL void sum_across(T* target, const Wide<T>* source, const Table<Wide<T>>& table,
+                             const Spacing spacing, int64_t channels) {
+  const auto each_entry = [&](auto body) {
+    for (int64_t pixel = 0, entry = 0; pixel < spacing.pixels; ++pixel) {
+      for (int64_t tap = 0; tap < spacing.taps; ++tap) {
+        body(target + spacing.offset(pixel, tap), table[entry++]);
+      }
+    }
+  };
+  if (channels == 3) {
+    return each_entry([&](T* to, auto terms) {
+      T pixel[4];
+      sum_vectors<4, 1>(pixel, source, terms);
+      std::memcpy(to, pixel, 3 * sizeof(T));
+    });
+  }
+  with_lanes<kLanes<Wide<T>>>(channels, [&](auto lanes) {
+    each_entry([&](T* to, auto terms) { sum_run<lanes>(to, source, terms, channels); });
+  });
+}
+
+// The layout of the tensor on one side of the map.
+struct Side {
+  Spacing rows, columns;
+
+  Side(int64_t height, int64_t width, int64_t row_taps, int64_t column_taps, int64_t channels) {
+    const int64_t pixel = row_taps * column_taps * channels;
+    rows = {height, row_taps, width * pixel, column_taps * channels};
+    columns = {width, column_taps, pixel, channels};
+  }
+
+  int64_t plane() const { return rows.pixels * rows.pixel_step; }
+};
+
+template <class T>
+void resample(const ImageJob<ResampleAxis>& job, bool adjoint) {
+  Side source(job.rows.held.size(), job.columns.held.size(), job.rows.taps, job.columns.taps,
+              job.channels);
+  Side target(job.rows.outputs, job.columns.outputs, 1, 1, job.channels);
+  if (adjoint) std::swap(source, target);
+
+  Spacing summed = source.columns;  // A row that has been summed down has no row taps left.
+  summed.pixel_step = summed.taps * job.channels;
+  const int64_t length = summed.pixels * summed.pixel_step;
+  const int64_t runs = source.rows.taps == 1 ? 1 : summed.pixels;
+  const Table<Wide<T>> down(job.rows, adjoint, source.rows), across(job.columns, adjoint, summed);
+
+  const int64_t entries = target.rows.pixels * target.rows.taps;
+  const int64_t cost = down.terms() * length / entries + across.terms() * (job.channels + 4) +
+                       target.plane() / entries;
+  parallel_for(job.all_planes() * entries, cost * sizeof(T), [&](Range part) {
+    const Scratch<Wide<T>> row(length + 1);
+    row[length] = 0;
+    for_each_band(part, entries, entries, [&](int64_t plane, Range band) {
+      const T* input = static_cast<const T*>(job.input) + plane * source.plane();
+      for (int64_t entry = band.begin; entry < band.end; ++entry) {
+        T* output = static_cast<T*>(job.output) + plane * target.plane() +
+                    target.rows.offset(entry / target.rows.taps, entry % target.rows.taps);
+        if (down[entry].empty() && target.rows.taps == 1) {
+          std::fill_n(output, target.rows.pixel_step, T(0));
+          continue;
+        }
+        sum_down(row.data(), input, down[entry], runs, length / runs, source.columns.pixel_step);
+        sum_across(output, row.data(), across, target.columns, job.channels);
+      }
+    });
+  });
+}
+
+}  // namespace
+
+template <>
+void run(const Resample& job) {
+  FloatTypes::dispatch(job.dtype, [&]<class T>() { resample<T>(job, false); });
+}
+
+template <>
+void run(const ResampleAdjoint& job) {
+  FloatTypes::dispatch(job.dtype, [&]<class T>() { resample<T>(job, true); });
+}
+
+}  // namespace tfops::TFOPS_ISA

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import torch_tfops as tfops
+
+# With oneDNN, TensorFlow disagrees with itself on several edge cases.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=[*tfops.backend_info().available_instruction_sets, "portable"])
+def backend(request, monkeypatch):
+    """Runs a test on each instruction set, and on the forms in plain torch ops."""
+    before = tfops.backend_info().instruction_set
+    if request.param == "portable":
+        monkeypatch.setattr("torch_tfops._function.has_kernels", lambda tensor: False)
+    else:
+        tfops.set_instruction_set(request.param)
+    yield request.param
+    tfops.set_instruction_set(before)

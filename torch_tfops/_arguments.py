@@ -1,0 +1,197 @@
+"""Turns arguments as people write them into plain values, or says what is wrong with them.
+
+Every function takes the name of the op and of the argument, for its message. Most start with a
+short path for clean input, because they run on every call.
+"""
+
+import numbers
+import reprlib
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import torch
+from torch import Tensor
+
+
+class Array(Protocol):
+    """A tensor, or a NumPy array or scalar."""
+
+    def tolist(self) -> Any: ...
+
+
+Ints: TypeAlias = int | Sequence[int] | Array
+Paddings: TypeAlias = Sequence[Sequence[int]] | Array
+Scalar: TypeAlias = float | Array
+Pair: TypeAlias = tuple[int, int]
+
+# The largest window, stride, rate, pad or target size. It is TensorFlow's limit too.
+LIMIT = 2**31 - 1
+
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Tensor) and value.is_meta:
+        return value  # It has no values, which the caller will report.
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _show(value: object) -> str:
+    return reprlib.repr(_plain(value))
+
+
+def integer(op: str, name: str, value: Any, least: int) -> int:
+    """One integer from ``least`` to `LIMIT`."""
+    if type(value) is not int:
+        value = _plain(value)
+        if isinstance(value, torch.SymInt):
+            torch._check_value(value >= least, lambda: f"{op}: {name} must be at least {least}")
+            return value  # type: ignore[return-value]
+        if isinstance(value, bool) or not isinstance(value, int):
+            raise TypeError(f"{op}: {name} takes integers, got {_show(value)}")
+    if not least <= value <= LIMIT:
+        raise ValueError(f"{op}: {name} takes integers from {least} to {LIMIT}, got {value}")
+    return value
+
+
+def integers(op: str, name: str, value: Any, least: int, lengths: Collection[int]) -> list[int]:
+    """Integers, as many as one of ``lengths``. A bare integer counts as one."""
+    if type(value) not in (list, tuple):
+        value = _plain(value)
+        if isinstance(value, str | bytes) or not isinstance(value, Sequence):
+            value = [integer(op, name, value, least)]
+    if len(value) not in lengths:
+        counts = " or ".join(str(length) for length in lengths)
+        raise ValueError(f"{op}: {name} takes {counts} integers, got {_show(value)}")
+    return [
+        item if type(item) is int and least <= item <= LIMIT else integer(op, name, item, least)
+        for item in value
+    ]
+
+
+def size_pair(op: str, name: str, value: Any, least: int = 1) -> Pair:
+    """A height and a width. One integer stands for both."""
+    entries = integers(op, name, value, least, (1, 2))
+    return entries[0], entries[-1]
+
+
+def window_entries(op: str, name: str, value: Any, channels_first: bool) -> tuple[int, int, int]:
+    """The height, width and channel entries of an int, a pair, or TensorFlow's four entries."""
+    if type(value) is int and 0 < value <= LIMIT:
+        return value, value, 1
+    entries = integers(op, name, value, 1, (1, 2, 4))
+    if len(entries) < 4:
+        return entries[0], entries[-1], 1
+    if entries[0] != 1:
+        raise ValueError(f"{op}: the batch entry of {name} must be 1, got {entries}")
+    if channels_first:
+        return entries[2], entries[3], entries[1]
+    return entries[1], entries[2], entries[3]
+
+
+def spatial_pair(op: str, name: str, value: Any, channels_first: bool) -> Pair:
+    """The height and width entries, for an op whose window does not span channels."""
+    height, width, channels = window_entries(op, name, value, channels_first)
+    if channels != 1:
+        form = "[1, 1, height, width]" if channels_first else "[1, height, width, 1]"
+        raise ValueError(f"{op}: in this data_format {name} must be {form}, got {_show(value)}")
+    return height, width
+
+
+def spatial_paddings(op: str, name: str, value: Any, channels_first: bool) -> tuple[Pair, Pair]:
+    """The row and column pads of four ``(before, after)`` pairs, or of eight numbers."""
+    value = _plain(value)
+    if not isinstance(value, Sequence) or isinstance(value, str | bytes):
+        raise TypeError(f"{op}: {name} takes four (before, after) pairs, got {_show(value)}")
+    if len(value) == 4:
+        pads = [
+            pad for pair in value for pad in integers(op, f"each pair of {name}", pair, 0, (2,))
+        ]
+    elif len(value) == 8:
+        pads = integers(op, name, value, 0, (8,))
+    else:
+        raise ValueError(
+            f"{op}: {name} takes four (before, after) pairs or eight numbers, in the order of "
+            f"data_format, got {_show(value)}"
+        )
+    first, channel = (4, 2) if channels_first else (2, 6)
+    if pads[0] or pads[1] or pads[channel] or pads[channel + 1]:
+        raise ValueError(
+            f"{op}: {name} must be 0 for the batch and the channels, in the order of data_format, "
+            f"got {_show(value)}"
+        )
+    return (pads[first], pads[first + 1]), (pads[first + 2], pads[first + 3])
+
+
+def choice(op: str, name: str, value: Any, options: Sequence[str]) -> str:
+    """One of ``options``, in any letter case. Attributes read from a graph are bytes."""
+    if type(value) is str and value in options:
+        return value
+    text = value.decode(errors="replace") if isinstance(value, bytes) else value
+    if isinstance(text, str):
+        for option in options:
+            if option.lower() == text.lower():
+                return option
+    error = ValueError if isinstance(text, str) else TypeError
+    listed = ", ".join(repr(option) for option in options)
+    raise error(f"{op}: {name} must be one of {listed}, got {_show(value)}")
+
+
+def flag(op: str, name: str, value: Any) -> bool:
+    """A truth value. Anything else is refused, since the string ``"False"`` is true."""
+    if value is True or value is False:
+        return value
+    if isinstance(plain := _plain(value), int) and plain in (0, 1):
+        return bool(plain)
+    raise TypeError(f"{op}: {name} must be True or False, got {_show(value)}")
+
+
+def check_tensor(
+    op: str, name: str, value: Any, rank: int | None, dtypes: Sequence[torch.dtype] | None
+) -> None:
+    """Check for a dense tensor of this rank and one of these dtypes. None allows any."""
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{op}: {name} must be a torch.Tensor, got {type(value).__name__}")
+    if value.is_quantized:
+        raise TypeError(
+            f"{op}: {name} has torch's deprecated dtype {value.dtype}; pass its .int_repr()"
+        )
+    if value.layout is not torch.strided or value.is_nested:
+        raise TypeError(f"{op}: {name} must be a dense tensor, not a sparse or nested one")
+    if dtypes is not None and value.dtype not in dtypes:
+        listed = ", ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
+        raise TypeError(f"{op}: the dtype of {name} must be one of {listed}, got {value.dtype}")
+    if rank is not None and value.ndim != rank:
+        raise ValueError(f"{op}: {name} must have {rank} dimensions, got shape {list(value.shape)}")
+
+
+def check_same_device(op: str, name: str, value: Tensor, main_name: str, main: Tensor) -> None:
+    if value.device != main.device:
+        raise ValueError(f"{op}: {name} is on {value.device}, but {main_name} is on {main.device}")
+
+
+def scalar(op: str, name: str, value: Any) -> float | Tensor:
+    """One end of a range. A tensor stays one, so that it needs no wait and keeps its gradient."""
+    if type(value) is float:
+        return value
+    if isinstance(value, Tensor):
+        check_tensor(op, name, value, None, None)
+        if value.is_complex() or value.dtype is torch.bool:
+            raise TypeError(f"{op}: {name} must be a real number, got a {value.dtype} tensor")
+        if value.ndim != 0:
+            raise ValueError(f"{op}: {name} must be a scalar, got shape {list(value.shape)}")
+        return value
+    value = _plain(value)
+    if isinstance(value, list | tuple):
+        raise ValueError(f"{op}: {name} must be a scalar, got {_show(value)}")
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{op}: {name} must be a real number, got {_show(value)}")
+    return float(value)
+
+
+def range_end(op: str, name: str, value: Any, main_name: str, main: Tensor) -> float | Tensor:
+    """A `scalar` that goes with ``main``: a tensor must be on its device or on the CPU."""
+    end = scalar(op, name, value)
+    if isinstance(end, Tensor) and not end.is_cpu:
+        check_same_device(op, name, end, main_name, main)
+    return end

@@ -1,0 +1,66 @@
+"""Where the axes of a batch of images are, in its shape and in memory."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._arguments import choice
+
+# As Layout in csrc/ops/tensors.h. A native op's result is dense in the layout that it is given,
+# whatever its input's strides. CHANNELS_LAST is NCHW in shape and NHWC in memory.
+NHWC, NCHW, CHANNELS_LAST = range(3)
+
+
+def parse_data_format(op: str, data_format: Any) -> str:
+    return choice(op, "data_format", data_format, ("NHWC", "NCHW"))
+
+
+def is_channels_last(images: Tensor) -> bool:
+    """Whether an NCHW tensor keeps its channels innermost. Contiguous 1x1 images do not count."""
+    strides = images.stride()
+    return strides[1] == 1 and strides[2] > 1
+
+
+def layout_of(images: Tensor, channels_first: bool) -> int:
+    if not channels_first:
+        return NHWC
+    return CHANNELS_LAST if is_channels_last(images) else NCHW
+
+
+def image_shape(images: Tensor, layout: int) -> tuple[int, int, int, int]:
+    """The batch size, height, width and channels."""
+    first, second, third, fourth = images.shape
+    if type(first) is Tensor:  # Under torch.jit.trace. The trace then holds for this size alone.
+        second, third, fourth = int(second), int(third), int(fourth)
+    return (first, second, third, fourth) if layout == NHWC else (first, third, fourth, second)
+
+
+def as_nhwc(images: Tensor, layout: int) -> Tensor:
+    return images if layout == NHWC else images.permute(0, 2, 3, 1)
+
+
+def from_nhwc(images: Tensor, layout: int) -> Tensor:
+    """NHWC images as a tensor that is dense in ``layout``."""
+    if layout == NCHW:
+        return images.permute(0, 3, 1, 2).contiguous()
+    return images.contiguous() if layout == NHWC else images.contiguous().permute(0, 3, 1, 2)
+
+
+def empty_images(
+    like: Tensor,
+    layout: int,
+    height: int,
+    width: int,
+    channels: int | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The result of a native op, for its shape rule. By default it has the channels of ``like``."""
+    count, _, _, own_channels = image_shape(like, layout)
+    channels = own_channels if channels is None else channels
+    return torch.empty(
+        (count, height, width, channels) if layout == NHWC else (count, channels, height, width),
+        dtype=dtype or like.dtype,
+        device=like.device,
+        memory_format=torch.channels_last if layout == CHANNELS_LAST else torch.contiguous_format,
+    )

@@ -1,0 +1,54 @@
+"""TensorFlow's geometry of a sliding window."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._arguments import Pair
+
+
+class WindowAxis(NamedTuple):
+    """Tap ``a`` of output ``i`` reads position ``i * stride - pad + a * rate`` of ``size``.
+
+    Native ops take these fields as a list.
+    """
+
+    size: int
+    outputs: int
+    taps: int
+    stride: int
+    rate: int
+    pad: int
+
+    def starts(self, device: torch.device) -> Tensor:
+        """The position of each output's first tap, with shape ``[outputs, 1]``."""
+        return torch.arange(self.outputs, device=device)[:, None] * self.stride - self.pad
+
+
+def at_least_zero(value: int) -> int:
+    """``max(value, 0)``, which does not tie a compiled graph to the sign of a symbolic value."""
+    if type(value) is int and not torch.compiler.is_dynamo_compiling():
+        return value if value > 0 else 0
+    return torch.sym_max(value, 0)  # type: ignore[no-any-return]
+
+
+def window_axis(
+    op: str, name: str, size: int, taps: int, stride: int, rate: int, padding: str | Pair
+) -> Sequence[int]:
+    """The fields of a `WindowAxis`, for ``"SAME"``, ``"VALID"`` or a pair of pads."""
+    span = (taps - 1) * rate + 1
+    if padding == "SAME":
+        outputs = (size + stride - 1) // stride
+        pad = at_least_zero((outputs - 1) * stride + span - size) // 2
+        return size, outputs, taps, stride, rate, pad
+    before, after = (0, 0) if isinstance(padding, str) else padding
+    room = size + before + after - span + stride
+    # TensorFlow divides toward zero, so a window that is a little too large gives an empty result.
+    if room <= -stride:
+        raise ValueError(
+            f"{op}: {name} gives a window of {span} pixels, too large for an axis of "
+            f"{size + before + after}"
+        )
+    return size, at_least_zero(room) // stride, taps, stride, rate, before

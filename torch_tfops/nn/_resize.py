@@ -1,0 +1,104 @@
+"""The quantized resize layers."""
+
+import torch
+from torch import Tensor
+
+from .._arguments import Ints, Scalar, flag, scalar, size_pair
+from .._layout import parse_data_format
+from ..ops.fake_quantized_resize import fake_quantized_resize_bilinear
+from ..ops.quantize import MODES, check_range, parse_mode
+from ..ops.quantized_resize import QuantizedResized, quantized_resize_bilinear
+from ._layer import Layer, target_size
+
+
+class _Resize(Layer):
+    def __init__(
+        self,
+        size: Ints | None = None,
+        *,
+        align_corners: bool = False,
+        half_pixel_centers: bool = False,
+        data_format: str = "NHWC",
+    ) -> None:
+        super().__init__()
+        op = type(self).__name__
+        self.size = None if size is None else size_pair(op, "size", size)
+        self.align_corners = flag(op, "align_corners", align_corners)
+        self.half_pixel_centers = flag(op, "half_pixel_centers", half_pixel_centers)
+        self.data_format = parse_data_format(op, data_format)
+
+
+class QuantizedResizeBilinear(_Resize):
+    """The layer for `torch_tfops.quantized_resize_bilinear`, which describes the arguments.
+
+    Call it as ``layer(images, min, max)``, with ``size=`` to give or override the size.
+
+    >>> QuantizedResizeBilinear((224, 224), half_pixel_centers=True)
+    QuantizedResizeBilinear(size=(224, 224), half_pixel_centers=True)
+    """
+
+    def forward(
+        self, images: Tensor, min: Scalar, max: Scalar, size: Ints | None = None
+    ) -> QuantizedResized:
+        return quantized_resize_bilinear(
+            images,
+            target_size(self, self.size, size),
+            min,
+            max,
+            align_corners=self.align_corners,
+            half_pixel_centers=self.half_pixel_centers,
+            data_format=self.data_format,
+        )
+
+
+class FakeQuantizedResizeBilinear(_Resize):
+    """The layer for `torch_tfops.fake_quantized_resize_bilinear`, which describes the arguments.
+
+    Call it as ``layer(images)``, with ``size=`` to give or override the size. An end of the range
+    that is given as a ``Parameter`` is learned, and any other tensor becomes a buffer.
+
+    >>> FakeQuantizedResizeBilinear(32, 0, 6)
+    FakeQuantizedResizeBilinear(size=(32, 32), min=0.0, max=6.0)
+    """
+
+    min: float | Tensor
+    max: float | Tensor
+
+    def __init__(
+        self,
+        size: Ints | None,
+        min: Scalar,
+        max: Scalar,
+        *,
+        mode: str = "MIN_COMBINED",
+        align_corners: bool = False,
+        half_pixel_centers: bool = False,
+        data_format: str = "NHWC",
+    ) -> None:
+        super().__init__(
+            size,
+            align_corners=align_corners,
+            half_pixel_centers=half_pixel_centers,
+            data_format=data_format,
+        )
+        op = type(self).__name__
+        self.mode = MODES[parse_mode(op, mode)]
+        ends = {"min": scalar(op, "min", min), "max": scalar(op, "max", max)}
+        check_range(op, ("min", "max"), ends["min"], ends["max"])
+        for name, end in ends.items():
+            if isinstance(end, Tensor) and not isinstance(end, torch.nn.Parameter):
+                self.register_buffer(name, end.detach().clone())
+            else:
+                setattr(self, name, end)
+
+    def forward(self, images: Tensor, size: Ints | None = None) -> Tensor:
+        return fake_quantized_resize_bilinear(
+            images,
+            target_size(self, self.size, size),
+            self.min,
+            self.max,
+            mode=self.mode,
+            align_corners=self.align_corners,
+            half_pixel_centers=self.half_pixel_centers,
+            data_format=self.data_format,
+        )

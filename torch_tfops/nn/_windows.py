@@ -1,0 +1,119 @@
+"""The layers that look at windows of an image."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from torch import Tensor
+
+from .._arguments import Array, Ints, Paddings, Pair
+from ..ops import extract_glimpse, extract_image_patches, max_pool
+from ._layer import Layer, four_pairs
+
+
+class ExtractImagePatches(Layer):
+    """The layer for `torch_tfops.extract_image_patches`, which describes the arguments.
+
+    >>> ExtractImagePatches(16, 16, 1, "valid")
+    ExtractImagePatches(ksizes=(16, 16), strides=(16, 16), rates=(1, 1), padding='VALID')
+    """
+
+    def __init__(
+        self, ksizes: Ints, strides: Ints, rates: Ints, padding: str, *, data_format: str = "NHWC"
+    ) -> None:
+        super().__init__()
+        self.ksizes, self.strides, self.rates, self.padding, self.data_format = (
+            extract_image_patches.parse(ksizes, strides, rates, padding, data_format)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        return extract_image_patches.extract_image_patches(
+            images,
+            self.ksizes,
+            self.strides,
+            self.rates,
+            self.padding,
+            data_format=self.data_format,
+        )
+
+
+class MaxPool(Layer):
+    """The layer for `torch_tfops.max_pool`, which describes the arguments.
+
+    >>> MaxPool([1, 1, 3, 3], 2, "SAME", data_format="NCHW")
+    MaxPool(ksize=(3, 3), strides=(2, 2), padding='SAME', data_format='NCHW')
+    """
+
+    def __init__(
+        self,
+        ksize: Ints,
+        strides: Ints,
+        padding: str | Paddings,
+        *,
+        explicit_paddings: Ints | Paddings | None = None,
+        data_format: str = "NHWC",
+    ) -> None:
+        super().__init__()
+        window, step, pads, self.data_format = max_pool.parse(
+            ksize, strides, padding, explicit_paddings, data_format
+        )
+        self.ksize: tuple[int, ...] = window[:2]
+        self.strides: tuple[int, ...] = step[:2]
+        if (depth := window[2]) > 1:
+            self.ksize = (1, 1, 1, depth) if self.data_format == "NHWC" else (1, depth, 1, 1)
+            self.strides = self.ksize
+        self.explicit_paddings = None
+        if isinstance(pads[0], str):
+            self.padding = pads[0]
+        else:
+            self.padding = "EXPLICIT"
+            self.explicit_paddings = four_pairs(cast(tuple[Pair, Pair], pads), self.data_format)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return max_pool.max_pool(
+            input,
+            self.ksize,
+            self.strides,
+            self.padding,
+            explicit_paddings=self.explicit_paddings,
+            data_format=self.data_format,
+        )
+
+
+class ExtractGlimpse(Layer):
+    """The layer for `torch_tfops.extract_glimpse`, which describes the arguments.
+
+    Call it as ``layer(input, offsets)``. It fills with the same noise in training and evaluation.
+
+    >>> ExtractGlimpse(8, uniform_noise=False)
+    ExtractGlimpse(size=(8, 8), noise='gaussian')
+    """
+
+    def __init__(
+        self,
+        size: Ints,
+        *,
+        centered: bool = True,
+        normalized: bool = True,
+        noise: str | None = None,
+        uniform_noise: bool | None = None,
+        version: int | None = None,
+        data_format: str = "NHWC",
+    ) -> None:
+        super().__init__()
+        self.size, self.centered, self.normalized, self.noise, self.version, self.data_format = (
+            extract_glimpse.parse(
+                size, centered, normalized, noise, uniform_noise, version, data_format
+            )
+        )
+
+    def forward(self, input: Tensor, offsets: Sequence[Sequence[float]] | Array) -> Tensor:
+        return extract_glimpse.extract_glimpse(
+            input,
+            self.size,
+            offsets,
+            centered=self.centered,
+            normalized=self.normalized,
+            noise=self.noise,
+            version=self.version,
+            data_format=self.data_format,
+        )

@@ -1,0 +1,283 @@
+"""ExtractGlimpse and ExtractGlimpseV2."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._arguments import (
+    FLOATS,
+    Array,
+    Ints,
+    Pair,
+    check_same_device,
+    check_tensor,
+    choice,
+    flag,
+    integer,
+    size_pair,
+)
+from .._function import NativeFunction, primal, save_tensors
+from .._layout import as_nhwc, empty_images, from_nhwc, image_shape, layout_of, parse_data_format
+from .._portable import pixels_or_zero, widened
+
+_OP = "extract_glimpse"
+_GEOMETRY = "SymInt[] rows, SymInt[] columns, int layout"
+
+# In the order of Noise in csrc/common/glimpse.h.
+_NOISES = ("zero", "uniform", "gaussian")
+_ZERO, _UNIFORM, _GAUSSIAN = range(3)
+
+
+def extract_glimpse(
+    input: Tensor,
+    size: Ints,
+    offsets: Sequence[Sequence[float]] | Array,
+    *,
+    centered: bool = True,
+    normalized: bool = True,
+    noise: str | None = None,
+    uniform_noise: bool | None = None,
+    version: int | None = None,
+    data_format: str = "NHWC",
+) -> Tensor:
+    """Cut one window out of each image, as ``tf.image.extract_glimpse`` does.
+
+    Offsets are truncated to whole pixels, so their gradient is zero. Where a glimpse overhangs its
+    image it is filled; the fill is a constant for the gradient, and ``torch.manual_seed`` repeats it.
+
+    Args:
+        input: ``[N, H, W, C]`` or ``[N, C, H, W]``. Floats, or with zero fill any dtype.
+        size: The glimpse's height and width.
+        offsets: ``[N, 2]``, each image's ``(y, x)``. They are rounded to float32.
+        centered: Whether offsets count from the image's center and not from its corner.
+        normalized: Whether offsets are fractions of the image and not pixels.
+        noise: The fill: ``"uniform"`` (the default) between the image's least and greatest values,
+            ``"gaussian"`` with each channel's mean and deviation, or ``"zero"``.
+        uniform_noise: The older way to choose the fill: True is uniform, False gaussian.
+        version: 2 for ``tf.image.extract_glimpse``, 1 for ``tf.compat.v1.image.extract_glimpse``.
+            They place glimpses differently unless ``centered`` and ``normalized`` are both true,
+            which is the only time that it may be left out.
+        data_format: ``"NHWC"`` or ``"NCHW"``.
+
+    >>> row = torch.arange(1.0, 9.0).view(1, 1, 8, 1)
+    >>> extract_glimpse(row, (1, 4), [[0.0, 1.0]], noise="zero").flatten()
+    tensor([7., 8., 0., 0.])
+    """
+    size, centered, normalized, noise, version, data_format = parse(
+        size, centered, normalized, noise, uniform_noise, version, data_format
+    )
+    check_tensor(_OP, "input", input, 4, None)
+    if noise != "zero" and input.dtype not in FLOATS:
+        raise TypeError(
+            f'{_OP}: {noise} noise needs a float input, got {input.dtype}; use noise="zero"'
+        )
+    layout = layout_of(input, data_format == "NCHW")
+    count, height, width, _ = image_shape(input, layout)
+    offsets = _parse_offsets(offsets, input)
+    # The kernel derives its noise from these, which makes the op a pure function of its arguments.
+    seeds = None if noise == "zero" else torch.randint(2**62, (count,), device=input.device)
+    mode = int(centered), int(normalized), int(version == 1)
+    glimpses: Tensor = ExtractGlimpseFunction.call(
+        input,
+        offsets,
+        seeds,
+        _NOISES.index(noise),
+        (height, size[0], *mode),
+        (width, size[1], *mode),
+        layout,
+    )
+    return glimpses
+
+
+def parse(
+    size: Ints,
+    centered: bool,
+    normalized: bool,
+    noise: str | None,
+    uniform_noise: bool | None,
+    version: int | None,
+    data_format: str,
+) -> tuple[Pair, bool, bool, str, int | None, str]:
+    """Check the arguments that do not depend on the input, and settle on one noise."""
+    centered, normalized = flag(_OP, "centered", centered), flag(_OP, "normalized", normalized)
+    if version is not None:
+        version = integer(_OP, "version", version, 1)
+        if version > 2:
+            raise ValueError(f"{_OP}: version must be 1 or 2, got {version}")
+    elif not (centered and normalized):
+        raise ValueError(
+            f"{_OP}: TensorFlow's two ops place glimpses differently unless centered and normalized "
+            "are both true. Pass version=2 for tf.image.extract_glimpse (ExtractGlimpseV2), or "
+            "version=1 for tf.compat.v1.image.extract_glimpse (ExtractGlimpse)"
+        )
+
+    uniform = None if uniform_noise is None else flag(_OP, "uniform_noise", uniform_noise)
+    if noise is None or (isinstance(noise, str | bytes) and not noise):
+        noise = "gaussian" if uniform is False else "uniform"
+    noise = choice(_OP, "noise", noise, _NOISES)
+    if uniform and noise != "uniform":
+        raise ValueError(f"{_OP}: uniform_noise=True contradicts noise={noise!r}")
+    size = size_pair(_OP, "size", size, least=0)
+    return size, centered, normalized, noise, version, parse_data_format(_OP, data_format)
+
+
+def _parse_offsets(offsets: Any, input: Tensor) -> Tensor:
+    if isinstance(offsets, Tensor):
+        check_tensor(_OP, "offsets", offsets, None, None)
+        check_same_device(_OP, "offsets", offsets, "input", input)
+        if offsets.dtype is not torch.float32:
+            if offsets.is_complex() or offsets.dtype is torch.bool:
+                raise TypeError(f"{_OP}: offsets must be real numbers, got {offsets.dtype}")
+            offsets = offsets.float()
+    else:
+        try:
+            values = offsets.tolist() if hasattr(offsets, "tolist") else offsets
+            offsets = torch.tensor(values, dtype=torch.float32, device=input.device)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(f"{_OP}: offsets must be an [N, 2] array of numbers: {error}") from None
+        offsets = offsets if len(offsets.shape) != 1 or len(offsets) else offsets.view(0, 2)
+    if offsets.shape != (input.shape[0], 2):
+        raise ValueError(
+            f"{_OP}: offsets must have shape [{input.shape[0]}, 2], one (y, x) for each image of "
+            f"input, got {list(offsets.shape)}"
+        )
+    parsed: Tensor = offsets
+    return parsed
+
+
+class GlimpseAxis(NamedTuple):
+    """One axis of a glimpse. Native ops take these fields as a list."""
+
+    size: int
+    outputs: int
+    centered: int
+    normalized: int
+    version1: int
+
+    def positions(self, offsets: Tensor) -> Tensor:
+        """``[N, outputs]`` image positions, as ``origin`` in csrc/common/glimpse.h gives them."""
+        size = offsets.new_full((), self.size)
+        offset_is_center = self.version1 or (self.centered and self.normalized)
+        if self.normalized:
+            offsets = offsets * size
+        if self.centered:
+            offsets = (offsets / 2 if offset_is_center else offsets) + size / 2
+        if offset_is_center:
+            offsets = offsets - offsets.new_full((), self.outputs) / 2
+        origins = torch.where(offsets.abs() < 2.0**60, offsets, size + 1).long()
+        return origins[:, None] + torch.arange(self.outputs, device=offsets.device)
+
+
+def _draw_noise(images: Tensor, like: Tensor, noise: int) -> Tensor:
+    """Noise in plain torch ops: the kernels' distribution, but not their numbers."""
+    if images.shape[1] * images.shape[2] * images.shape[3] == 0:
+        return torch.full_like(like, torch.nan)
+    images = widened(images.detach())
+    dims = (1, 2, 3) if noise == _UNIFORM else (1, 2)
+    low, high = images.amin(dims, keepdim=True), images.amax(dims, keepdim=True)
+    if noise == _UNIFORM:
+        fill = low + torch.rand_like(like, dtype=images.dtype) * (high - low)
+    else:
+        mean = images.mean(dims, keepdim=True)
+        deviation = (images - mean).square().mean(dims, keepdim=True).sqrt()
+        fill = mean + torch.randn_like(like, dtype=images.dtype) * deviation
+    return fill.clamp(low, high).to(like.dtype)
+
+
+class _GlimpseFunction(NativeFunction):
+    """What the op and its adjoint share: both are linear in the images, and flat in the offsets."""
+
+    @classmethod
+    def save(cls, ctx: Any, args: tuple[Any, ...], output: Any) -> None:
+        save_tensors(ctx, args[1])
+        ctx.geometry = args[-3:]
+
+    @staticmethod
+    def adjoint(images: Tensor, offsets: Tensor, *geometry: Any) -> Any:
+        raise NotImplementedError
+
+    @classmethod
+    def backward(cls, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        (offsets,) = ctx.saved_tensors
+        for_images, for_offsets, *others = ctx.needs_input_grad
+        return (
+            cls.adjoint(grad, offsets.detach(), *ctx.geometry) if for_images else None,
+            torch.zeros_like(offsets) if for_offsets else None,
+            *[None] * len(others),
+        )
+
+
+def _zero_filled(images: Tensor, offsets: Tensor, *geometry: Any) -> Any:
+    return ExtractGlimpseFunction.call(images, offsets, None, _ZERO, *geometry)
+
+
+class ExtractGlimpseFunction(_GlimpseFunction):
+    """``apply`` takes the arguments of `extract_glimpse`."""
+
+    schema = (
+        f"extract_glimpse(Tensor input, Tensor offsets, Tensor? seeds, int noise, {_GEOMETRY})"
+        " -> Tensor"
+    )
+    per_image = (0, 1, 2)
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Tensor:
+        return extract_glimpse(*args, **kwargs)
+
+    @staticmethod
+    def fake(input: Tensor, *args: Any) -> Tensor:
+        rows, columns, layout = args[-3:]
+        return empty_images(
+            input, layout, GlimpseAxis(*rows).outputs, GlimpseAxis(*columns).outputs
+        )
+
+    @staticmethod
+    def portable(
+        input: Tensor,
+        offsets: Tensor,
+        seeds: Tensor | None,
+        noise: int,
+        rows: Sequence[int],
+        columns: Sequence[int],
+        layout: int,
+    ) -> Tensor:
+        images, y, x = as_nhwc(input, layout), GlimpseAxis(*rows), GlimpseAxis(*columns)
+        ys, xs = y.positions(offsets[:, 0])[:, :, None], x.positions(offsets[:, 1])[:, None, :]
+        batch = torch.arange(images.shape[0], device=input.device)[:, None, None]
+        glimpses = pixels_or_zero(images, batch, ys, xs)
+        if noise != _ZERO:
+            inside = (ys >= 0) & (ys < y.size) & (xs >= 0) & (xs < x.size)
+            glimpses = torch.where(
+                inside[..., None], glimpses, _draw_noise(images, glimpses, noise)
+            )
+        if input.is_floating_point():
+            # Gives the offsets their zero gradient. Subtracting +0 changes no value.
+            zeros = offsets.masked_fill(torch.ones_like(offsets, dtype=torch.bool), 0).sum()
+            glimpses = glimpses - zeros
+        return from_nhwc(glimpses, layout)
+
+    @staticmethod
+    def adjoint(images: Tensor, offsets: Tensor, *geometry: Any) -> Any:
+        return _PlaceGlimpse.call(images, offsets, *geometry)
+
+    @classmethod
+    def tangent(cls, ctx: Any, *tangents: Any) -> Any:
+        return _zero_filled(tangents[0], primal(ctx.saved_tensors[0]), *ctx.geometry)
+
+
+class _PlaceGlimpse(_GlimpseFunction):
+    schema = f"place_glimpse(Tensor glimpses, Tensor offsets, {_GEOMETRY}) -> Tensor"
+    per_image = (0, 1)
+    adjoint = staticmethod(_zero_filled)
+
+    @staticmethod
+    def fake(
+        glimpses: Tensor, offsets: Tensor, rows: Sequence[int], columns: Sequence[int], layout: int
+    ) -> Tensor:
+        return empty_images(glimpses, layout, GlimpseAxis(*rows).size, GlimpseAxis(*columns).size)
+
+    @classmethod
+    def tangent(cls, ctx: Any, *tangents: Any) -> Any:
+        return cls.call(tangents[0], primal(ctx.saved_tensors[0]), *ctx.geometry)

@@ -1,0 +1,77 @@
+"""QuantizedResizeBilinear."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._arguments import FLOATS, Ints, Scalar, check_tensor, range_end
+from .._layout import layout_of, parse_data_format
+from .resize import Resize, parse_grid, resize_axes
+
+_OP = "quantized_resize_bilinear"
+_DTYPES = (torch.uint8, torch.int32, *FLOATS)
+
+
+class QuantizedResized(NamedTuple):
+    """What `quantized_resize_bilinear` returns."""
+
+    resized_images: Tensor
+    out_min: Tensor
+    out_max: Tensor
+
+
+def quantized_resize_bilinear(
+    images: Tensor,
+    size: Ints,
+    min: Scalar,
+    max: Scalar,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+    data_format: str = "NHWC",
+) -> QuantizedResized:
+    """Resize quantized images, bit for bit as ``tf.raw_ops.QuantizedResizeBilinear`` does.
+
+    Integers are blended in TensorFlow's fixed point. Floats are blended as floats, and are
+    differentiable. The range never affects the pixels: it passes through, as does its gradient.
+
+    Args:
+        images: ``[N, H, W, C]`` or ``[N, C, H, W]``; uint8 (quint8), int32 (qint32) or floats.
+        size: The new height and width.
+        min: The real value of the lowest code, a scalar.
+        max: The real value of the highest code, a scalar.
+        align_corners: Whether the corner pixels of the input and the output coincide.
+        half_pixel_centers: Whether pixels are sampled at their centers, as in ``tf.image.resize``.
+        data_format: ``"NHWC"`` or ``"NCHW"``.
+
+    Returns:
+        The resized images in the input's dtype, and ``min`` and ``max`` as tensors.
+
+    >>> row = torch.tensor([0, 255], dtype=torch.uint8).view(1, 1, 2, 1)
+    >>> quantized_resize_bilinear(row, (1, 6), 0.0, 1.0).resized_images.flatten().tolist()
+    [0, 84, 169, 255, 255, 255]
+    """
+    size, grid = parse_grid(_OP, size, align_corners, half_pixel_centers)
+    channels_first = parse_data_format(_OP, data_format) == "NCHW"
+    check_tensor(_OP, "images", images, 4, _DTYPES)
+    out_min, out_max = _pass_through("min", min, images), _pass_through("max", max, images)
+    layout = layout_of(images, channels_first)
+    rows, columns = resize_axes(_OP, "images", images, layout, size, grid)
+    resized = QuantizedResizeBilinearFunction.call(images, rows, columns, layout)
+    return QuantizedResized(resized, out_min, out_max)
+
+
+def _pass_through(name: str, value: Scalar, images: Tensor) -> Tensor:
+    end = range_end(_OP, name, value, "images", images)
+    if isinstance(end, Tensor):
+        return end.clone()
+    return torch.scalar_tensor(end, dtype=torch.float32, device=images.device)
+
+
+class QuantizedResizeBilinearFunction(Resize):
+    """``apply`` takes the arguments of `quantized_resize_bilinear`."""
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> QuantizedResized:
+        return quantized_resize_bilinear(*args, **kwargs)
