@@ -32,11 +32,37 @@ def primal(tensor: Tensor) -> Tensor:
     return torch._unpack_dual(tensor, 0)[0]  # type: ignore[no-any-return]
 
 
+def _caller(function: "type[NativeFunction]") -> Callable[..., Any]:
+    """A closure, because torch.compile can trace neither a Function's attributes nor its bases'."""
+    op, portable, differentiable = function.op, function.portable, function.differentiable
+
+    def call(*args: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return op(*args)
+        if portable and not has_kernels(args[0]):
+            return portable(*args)
+        if (
+            _in_transform()
+            or forward_ad._current_level >= 0
+            or torch._C._is_tracing()
+            or torch._C._dispatch_tls_is_dispatch_key_included(_LEGACY_VMAP)
+        ):
+            return op(*args)
+        # Plain eager mode: what the Autograd kernel does, without the trip there and back.
+        if differentiable and torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
+            return function.differentiate(*args)
+        with BelowAutograd():
+            return op._op(*args)
+
+    return call
+
+
 class NativeFunction(torch.autograd.Function):
     """Subclasses give a ``schema`` and the static methods below. All take the op's arguments."""
 
     schema: ClassVar[str]
     op: ClassVar[torch._ops.OpOverload]
+    call: ClassVar[Callable[..., Any]]  # Runs the op.
 
     # The tensor arguments that have one entry for each image, as the results do.
     per_image: ClassVar[tuple[int, ...]] = (0,)
@@ -50,8 +76,13 @@ class NativeFunction(torch.autograd.Function):
     kernel: ClassVar[Callable[..., Any] | None] = None
 
     def __init_subclass__(cls) -> None:
-        if "schema" not in vars(cls):
-            return
+        if "schema" in vars(cls):
+            cls._register()
+        if hasattr(cls, "op"):
+            cls.call = staticmethod(_caller(cls))
+
+    @classmethod
+    def _register(cls) -> None:
         name = LIBRARY.define(cls.schema, tags=(torch.Tag.pt2_compliant_tag,))
         cls.op = getattr(torch.ops.torch_tfops, name).default
         torch.library.register_fake(cls.op, cls.fake, lib=LIBRARY)
@@ -59,25 +90,6 @@ class NativeFunction(torch.autograd.Function):
         LIBRARY.impl(name, cls._autograd_kernel, "Autograd")
         if cls.kernel or cls.portable:
             LIBRARY.impl(name, cls._default_kernel, "CompositeExplicitAutograd")
-
-    @classmethod
-    def call(cls, *args: Any) -> Any:
-        """Run the op. In plain eager mode this skips a trip through the dispatcher and back."""
-        if torch.compiler.is_compiling():
-            return cls.op(*args)
-        if cls.portable and not has_kernels(args[0]):
-            return cls.portable(*args)
-        if (
-            _in_transform()
-            or forward_ad._current_level >= 0
-            or torch._C._is_tracing()
-            or torch._C._dispatch_tls_is_dispatch_key_included(_LEGACY_VMAP)
-        ):
-            return cls.op(*args)
-        if cls.differentiable and torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
-            return cls.differentiate(*args)
-        with BelowAutograd():
-            return cls.op._op(*args)
 
     @classmethod
     def differentiate(cls, *args: Any) -> Any:

@@ -1,7 +1,9 @@
-"""Loads the native library, and reports what is in use."""
+"""Loads the native libraries, and reports what is in use."""
 
+import functools
 import importlib.util
 import os
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,20 +20,36 @@ LIBRARY.define("get_instruction_set() -> (int, int)")
 LIBRARY.define("set_instruction_set(int index) -> ()")
 
 
-def _load_cpu_library() -> None:
-    spec = importlib.util.find_spec("._cpu", __package__)
+def _load(name: str) -> None:
+    spec = importlib.util.find_spec(f".{name}", __package__)
     if spec is None:
-        raise ImportError(
-            f"torch_tfops has no compiled library in {Path(__file__).parent}. If that is a source "
-            "checkout, start Python in another folder, or build it with `pip install -e .`"
-        )
+        raise ImportError(f"it was not built in {Path(__file__).parent}")
     try:
         torch.ops.load_library(spec.origin)
     except OSError as error:
+        reason = error.__cause__ or error
+        raise ImportError(f"it does not load under torch {torch.__version__}: {reason}") from error
+
+
+def _load_cpu_library() -> None:
+    try:
+        _load("_cpu")
+    except ImportError as error:
         raise ImportError(
-            f"torch_tfops cannot load {spec.origin} under torch {torch.__version__}: "
-            f"{error.__cause__ or error}"
-        ) from error
+            f"torch_tfops needs its compiled library, but {error}. In a source checkout, build it "
+            "with `pip install -e .`, or start Python in another folder to use an installed copy."
+        ) from None
+
+
+def _load_cuda_library() -> str:
+    """Gives "loaded", or the reason why it is not."""
+    if not torch.version.cuda:
+        return "this torch has no CUDA"
+    try:
+        _load("_cuda")
+    except ImportError as error:
+        return str(error)
+    return "loaded"
 
 
 class BackendInfo(NamedTuple):
@@ -39,17 +57,24 @@ class BackendInfo(NamedTuple):
 
     instruction_set: str
     available_instruction_sets: tuple[str, ...]
+    cuda_library: str  # "loaded", or the reason why it is not.
     version: str
     torch_version: str
+    torch_cuda_version: str | None
 
 
 def backend_info() -> BackendInfo:
-    """Report which kernels are in use, and the versions of torch_tfops and torch."""
+    """Report which kernels are in use, and the versions of torch_tfops, torch and torch's CUDA."""
     from . import __version__
 
     current, best = torch.ops.torch_tfops.get_instruction_set()
     return BackendInfo(
-        INSTRUCTION_SETS[current], INSTRUCTION_SETS[: best + 1], __version__, str(torch.__version__)
+        INSTRUCTION_SETS[current],
+        INSTRUCTION_SETS[: best + 1],
+        _CUDA_LIBRARY,
+        __version__,
+        str(torch.__version__),
+        torch.version.cuda,
     )
 
 
@@ -66,9 +91,23 @@ def set_instruction_set(name: str) -> None:
 
 def has_kernels(tensor: torch.Tensor) -> bool:
     """Whether native ops run on the tensor's device."""
-    return tensor.is_cpu or tensor.is_meta
+    if tensor.is_cuda and _CUDA_LIBRARY != "loaded":
+        _warn_once_without_cuda()
+        return False
+    return tensor.is_cpu or tensor.is_cuda or tensor.is_meta
+
+
+@functools.cache
+def _warn_once_without_cuda() -> None:
+    warnings.warn(
+        f"torch_tfops is running slower forms in plain torch ops, without its CUDA library: "
+        f"{_CUDA_LIBRARY}. To build it, put nvcc on the path and run "
+        "`TORCH_TFOPS_CUDA=1 pip install --no-build-isolation .` in the source folder.",
+        stacklevel=1,
+    )
 
 
 _load_cpu_library()
+_CUDA_LIBRARY = _load_cuda_library()
 if _requested := os.environ.get("TORCH_TFOPS_ISA"):
     set_instruction_set(_requested)

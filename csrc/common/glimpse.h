@@ -23,11 +23,21 @@ struct GlimpseAxis {
     // NaN fails this test too, and lands outside the image like any far offset.
     return fabsf(offset) < 0x1p60f ? static_cast<int64_t>(offset) : size;
   }
+};
 
-  // The glimpse's pixels that lie inside the image.
-  TFOPS_SHARED Range inside(int64_t origin) const {
-    return Range{-origin, size - origin}.clipped(outputs);
-  }
+// Along one axis, the target's pixels `shared` come from the source's, `shift` further on. The
+// target is the glimpse, or for the adjoint the image.
+struct Overlap {
+  int64_t target_size, source_size, shift;
+  Range shared;
+
+  TFOPS_SHARED Overlap(const GlimpseAxis& axis, float offset, bool adjoint = false)
+      : target_size(adjoint ? axis.size : axis.outputs),
+        source_size(adjoint ? axis.outputs : axis.size),
+        shift(adjoint ? -axis.origin(offset) : axis.origin(offset)),
+        shared(Range{-shift, source_size - shift}.clipped(target_size)) {}
+
+  TFOPS_SHARED bool is_whole() const { return shared.size() == target_size; }
 };
 
 enum class Noise : int64_t { kZero, kUniform, kGaussian };

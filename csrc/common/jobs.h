@@ -47,6 +47,11 @@ struct ResampleAdjoint : ImageJob<ResampleAxis> {};
 
 struct GlimpseJob : ImageJob<GlimpseAxis> {
   const float* offsets;  // [images, 2]
+
+  TFOPS_SHARED bool overhangs(int64_t image) const {
+    return !Overlap(rows, offsets[2 * image]).is_whole() ||
+           !Overlap(columns, offsets[2 * image + 1]).is_whole();
+  }
 };
 struct ExtractGlimpse : GlimpseJob {
   Noise noise;

@@ -45,6 +45,31 @@ struct ResampleAxis {
     if (high_weight != 0 && held.contains(high)) term(high - held.begin, high_weight);
   }
 
+  // The inverse: ranges of outputs that between them hold every output whose `tap` reads the held
+  // pixel. They read it through the first mirror, directly, and through the last mirror.
+  TFOPS_SHARED void readers(int64_t pixel, int64_t tap, Range (&ranges)[3]) const {
+    const auto first_resized = [&](auto reaches) {
+      Range open{0, resize.outputs};
+      while (open.size() > 0) {
+        const int64_t middle = open.begin + open.size() / 2;
+        open = reaches(neighbors(middle)) ? Range{open.begin, middle} : Range{middle + 1, open.end};
+      }
+      return open.begin;
+    };
+    const int64_t begin = first_resized([&](Neighbors n) { return n.high >= pixel + held.begin; });
+    const int64_t end = first_resized([&](Neighbors n) { return n.low > pixel + held.begin; });
+    const int64_t axes[2] = {1 - symmetric, 2 * resize.outputs - 1 + symmetric};
+    const Range positions[3] = {
+        {std::max(axes[0] - end, -before), std::min<int64_t>(axes[0] - begin, 0)},
+        {begin, end},
+        {std::max(axes[1] - end, resize.outputs), std::min(axes[1] - begin, padded().end)}};
+    for (int i = 0; i < 3; ++i) {
+      ranges[i] = Range{ceil_div(positions[i].begin - start - tap, stride),
+                        ceil_div(positions[i].end - start - tap, stride)}
+                      .clipped(outputs);
+    }
+  }
+
   // A range of input pixels, never empty, that covers all that the outputs read.
   Range sources() const {
     const int64_t last_pixel = resize.outputs - 1;

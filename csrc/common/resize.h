@@ -31,10 +31,16 @@ struct ResizeAxis {
     const float point = half_pixel_centers ? (index + 0.5f) * scale - 0.5f : index * scale;
     const float below = floorf(point);
     const Index last = static_cast<Index>(size - 1);
-    return {std::clamp<Index>(static_cast<Index>(below), 0, last),
-            std::clamp<Index>(static_cast<Index>(ceilf(point)), 0, last), point - below};
+    const auto inside = [last](float x) {
+      return std::min(std::max(static_cast<Index>(x), Index{0}), last);
+    };
+    return {inside(below), inside(ceilf(point)), point - below};
   }
 };
+
+// TensorFlow rounds int32 pixels to float32 before it blends them.
+template <class T>
+using BlendInput = std::conditional_t<std::is_same_v<T, int32_t>, float, Wide<T>>;
 
 // How pixels of type T are blended: `across` a row first, then `down`. Both take scalars or
 // vectors of `Value`.

@@ -63,18 +63,21 @@ inline void specialize(int64_t value, Body&& body) {
 }
 
 // The integers from `begin` up to, but not including, `end`.
-struct Range {
-  int64_t begin, end;
+template <class Index>
+struct BasicRange {
+  Index begin, end;
 
-  TFOPS_SHARED int64_t size() const { return end - begin; }
-  TFOPS_SHARED bool contains(int64_t i) const { return begin <= i && i < end; }
+  TFOPS_SHARED Index size() const { return end - begin; }
+  TFOPS_SHARED bool contains(Index i) const { return begin <= i && i < end; }
 
   // The part of this range inside [0, limit).
-  TFOPS_SHARED Range clipped(int64_t limit) const {
-    const int64_t first = std::clamp<int64_t>(begin, 0, limit);
-    return {first, std::clamp(end, first, limit)};
+  TFOPS_SHARED BasicRange clipped(Index limit) const {
+    const Index first = std::min(std::max(begin, Index{0}), limit);
+    return {first, std::min(std::max(end, first), limit)};
   }
 };
+
+using Range = BasicRange<int64_t>;
 
 // Rounds up for either sign of `a`; `b` is positive.
 TFOPS_SHARED int64_t ceil_div(int64_t a, int64_t b) {

@@ -7,20 +7,6 @@
 namespace tfops::TFOPS_ISA {
 namespace {
 
-// Along one axis, the target's pixels `shared` come from the source's, `shift` further on.
-struct Overlap {
-  int64_t target_size, source_size, shift;
-  Range shared;
-
-  Overlap(const GlimpseAxis& axis, float offset, bool adjoint)
-      : target_size(axis.outputs), source_size(axis.size), shift(axis.origin(offset)) {
-    if (adjoint) std::swap(target_size, source_size), shift = -shift;
-    shared = Range{-shift, source_size - shift}.clipped(target_size);
-  }
-
-  bool is_whole() const { return shared.size() == target_size; }
-};
-
 TFOPS_KERNEL void copy_rows(uint8_t* target, const uint8_t* source, int64_t rows, int64_t bytes,
                             int64_t target_row, int64_t source_row) {
   with_lanes<kVectorBytes>(bytes, [&](auto lanes) {
@@ -137,8 +123,8 @@ TFOPS_KERNEL void draw_run(T* target, int64_t count, const Fill<Wide<T>>* fills,
 // Writes noise wherever one image's glimpse overhangs it.
 template <class T>
 void fill_image(const ExtractGlimpse& job, int64_t image) {
-  const Overlap ys(job.rows, job.offsets[2 * image], false);
-  const Overlap xs(job.columns, job.offsets[2 * image + 1], false);
+  const Overlap ys(job.rows, job.offsets[2 * image]);
+  const Overlap xs(job.columns, job.offsets[2 * image + 1]);
   const int64_t channels = job.channels, pixels = job.rows.size * job.columns.size;
   const int64_t row = job.columns.outputs * channels;
   const T* input = static_cast<const T*>(job.input) + image * job.planes * pixels * channels;
@@ -181,10 +167,7 @@ void run(const ExtractGlimpse& job) {
   // Noise needs a pass over the whole image, so only images that their glimpse overhangs get it.
   std::vector<int64_t> overhung;
   for (int64_t image = 0; image < job.images; ++image) {
-    if (!Overlap(job.rows, job.offsets[2 * image], false).is_whole() ||
-        !Overlap(job.columns, job.offsets[2 * image + 1], false).is_whole()) {
-      overhung.push_back(image);
-    }
+    if (job.overhangs(image)) overhung.push_back(image);
   }
   const int64_t pixels = job.rows.size * job.columns.size + job.rows.outputs * job.columns.outputs;
   FloatTypes::dispatch(job.dtype, [&]<class T>() {

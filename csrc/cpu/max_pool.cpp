@@ -369,15 +369,12 @@ void pool(const MaxPool& job) {
   // Up to this many windows over each pixel, reading it once for each of them is the quickest way.
   constexpr int64_t kMaxDirectOverlap = 12;
   const WindowAxis &rows = job.rows, &columns = job.columns;
-  const auto overlap = [](const WindowAxis& axis) {
-    return std::min(ceil_div(axis.taps, axis.stride), axis.outputs);
-  };
   if (job.channels >= kLeast) {
     with_lanes<kMost, kLeast>(job.channels, [&](auto lanes) {
-      const bool direct = overlap(rows) * overlap(columns) <= kMaxDirectOverlap;
+      const bool direct = rows.overlap() * columns.overlap() <= kMaxDirectOverlap;
       direct ? pool_direct<lanes, T, Winner>(job) : pool_sliding<lanes, T, Winner>(job);
     });
-  } else if (sizeof(Winner) == 1 && overlap(rows) + overlap(columns) <= 64 &&
+  } else if (sizeof(Winner) == 1 && rows.overlap() + columns.overlap() <= 64 &&
              columns.taps <= std::max(kMaxByteTaps, columns.size)) {
     if constexpr (sizeof(Winner) == 1) FlatPool<T, Winner>::pool(job);
   } else {

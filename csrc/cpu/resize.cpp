@@ -12,11 +12,7 @@ using Value = typename Blend<T>::Value;
 
 template <int N, class T>
 TFOPS_INLINE Vec<Value<T>, N> load_values(const T* source) {
-  if constexpr (std::is_same_v<T, int32_t>) {
-    return convert<int64_t>(load_as<float, N>(source));  // TensorFlow rounds int32 to float32.
-  } else {
-    return load_as<Value<T>, N>(source);
-  }
+  return convert<Value<T>>(load_as<BlendInput<T>, N>(source));
 }
 
 // Blends a row across with vectors along the channels.

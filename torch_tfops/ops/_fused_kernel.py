@@ -18,6 +18,8 @@ from ._resample import ResampleAxis, new_images, resample, resample_adjoint
 # A band's intermediates should stay in the last-level cache; a GPU wants few, large launches.
 CPU_BAND_ELEMENTS = 1 << 20
 GPU_BAND_ELEMENTS = 1 << 26
+# Neighboring bands both need a window's worth of rows, so a band is at least this many tall.
+LEAST_BAND_WINDOWS = 8
 
 # The cost of writing an intermediate element and reading it back, in multiply-adds.
 _ELEMENT_COST = 24
@@ -35,7 +37,7 @@ class Order(NamedTuple):
     columns: bool
 
 
-_ORDERS = [Order(rows, columns) for rows in (False, True) for columns in (False, True)]
+ORDERS = [Order(rows, columns) for rows in (False, True) for columns in (False, True)]
 
 
 class _Work(NamedTuple):
@@ -64,7 +66,12 @@ def _estimate(order: Order, axes: Sequence[ResampleAxis], depth: int, out_depth:
 
 
 def choose_work(axes: Sequence[ResampleAxis], depth: int, out_depth: int) -> _Work:
-    return min(_estimate(order, axes, depth, out_depth) for order in _ORDERS)
+    return min(_estimate(order, axes, depth, out_depth) for order in ORDERS)
+
+
+def working_dtype(input: Tensor) -> torch.dtype:
+    """Few processors multiply 16-bit floats faster than float32, and many are far slower."""
+    return torch.promote_types(input.dtype, torch.float32) if input.is_cpu else input.dtype
 
 
 class _Band(NamedTuple):
@@ -99,10 +106,7 @@ class _Plan:
         ):
             raise ValueError("torch_tfops: this call was made or traced for other shapes")
         _, self.elements, self.order = choose_work((self.rows, self.columns), depth, out_depth)
-        # Few processors multiply 16-bit floats faster than float32, and many are far slower.
-        self.dtype = (
-            torch.promote_types(input.dtype, torch.float32) if input.is_cpu else input.dtype
-        )
+        self.dtype = working_dtype(input)
 
         # [kh, kw, in, out] to [(taps that come first, out), the other taps, in].
         first = [axis for axis in (0, 1) if self.order[axis]]
@@ -120,9 +124,10 @@ class _Plan:
         """Groups of whole images if they are small, and otherwise groups of rows."""
         count, height = self.input.shape[0], self.rows.outputs
         budget = CPU_BAND_ELEMENTS if self.input.is_cpu else GPU_BAND_ELEMENTS
-        # Neighboring bands both need the rows between them. Keep that a small share of the work.
         shared = self.rows.taps + 2 * -(-self.rows.resized // self.rows.size)
-        least_height = 8 * shared // self.rows.stride if self.order.rows else self.rows.taps
+        least_height = (
+            LEAST_BAND_WINDOWS * shared // self.rows.stride if self.order.rows else self.rows.taps
+        )
         row_groups = _split(height, max(height * budget // self.elements, least_height, 1))
         resamplings = [self._resampling(rows) for rows in row_groups]
         return [
