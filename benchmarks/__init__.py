@@ -1,0 +1,1 @@
+"""Times torch_tfops beside its peers: see docs/performance.md."""

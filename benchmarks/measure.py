@@ -1,0 +1,145 @@
+"""Checks one workload's result, and times it beside its peers and the memory floor."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import recipes
+from .workloads import Workload
+
+Call = Callable[[], Any]
+
+ROUNDS = 3
+BURST_SECONDS = 0.02
+IDLE_SECONDS = 0.015  # For one library's threads to stop spinning before the next one starts.
+PEERS = ("TensorFlow", "torch", "compiled", "OpenCV")
+
+
+@dataclass
+class Result:
+    workload: Workload
+    backward: bool
+    seconds: dict[str, float]  # For "ours", "floor", "float32" and each of PEERS that applies.
+
+    @property
+    def ratio(self) -> float:
+        return min(self.seconds[p] for p in PEERS if p in self.seconds) / self.seconds["ours"]
+
+    @property
+    def over_floor(self) -> float:
+        return self.seconds["ours"] / self.seconds["floor"]
+
+
+def time_once(call: Call, device: str) -> float:
+    if device == "cpu":
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+    repeats = 10  # Hides the launch and the wait.
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / repeats
+
+
+def race(entrants: dict[str, list[Call]], device: str = "cpu") -> dict[str, float]:
+    """The median time of each entrant's fastest form, in interleaved bursts."""
+    samples = {(name, call): [] for name, calls in entrants.items() for call in calls}
+    for _ in range(ROUNDS):
+        for (_, call), times in samples.items():
+            time.sleep(IDLE_SECONDS)
+            time_once(call, device)
+            burst = []
+            while len(burst) < 2 or sum(burst) < BURST_SECONDS:
+                burst.append(time_once(call, device))
+            times += burst
+    return {
+        name: min(statistics.median(samples[name, call]) for call in calls)
+        for name, calls in entrants.items()
+        if calls
+    }
+
+
+def floor(read_bytes: int, written_bytes: int, device: str) -> Call:
+    """One pass over that many bytes, in memory that is already mapped."""
+    source, target = (torch.ones(n // 4 + 1, device=device) for n in (read_bytes, written_bytes))
+    both = min(len(source), len(target))
+    copied_from, copied_to = source[:both], target[:both]
+    rest = source[both:].sum if len(source) > both else target[both:].zero_
+    return lambda: (copied_to.copy_(copied_from), rest())
+
+
+def as_call(w: Workload, recipe: recipes.Recipe, inputs: list[Tensor], grad: Tensor | None) -> Call:
+    if grad is None:
+        return lambda: recipe(*inputs)
+    learned = [t.detach().requires_grad_() for t in inputs[: 2 if w.op == "fused" else 1]]
+    arguments = learned + inputs[len(learned) :]
+    return lambda: torch.autograd.grad(recipe(*arguments), learned, grad)
+
+
+def check(w: Workload, inputs: list[Tensor], grad: Tensor | None, device: str) -> None:
+    """A wrong answer is not worth timing. Noise is left to the tests."""
+    w = replace(w, noise="zero")
+    exact = grad is None and w.op != "fused" and (w.op != "resize" or w.dtype.itemsize != 2)
+    actual = as_call(w, recipes.ours(w), inputs, grad)()
+    if grad is not None:
+        wide = [t.float() for t in inputs]
+        expected = as_call(w, recipes.plain_torch(w), wide, grad.float())()
+    elif device == "cpu":
+        from . import cpu_peers
+
+        actual, expected = [actual], [cpu_peers.tensorflow_value(w, inputs)]
+    else:
+        actual, expected = [actual], [recipes.ours(w)(*(t.cpu() for t in inputs))]
+    # torch's own grid differs from TensorFlow's in the last bits.
+    tolerance = 0 if exact else 2e-4 if w.dtype.itemsize > 2 else 2e-2
+    for ours, theirs in zip(actual, expected, strict=True):
+        error = (ours.float().cpu() - theirs.float().cpu()).abs().max()
+        if not error <= tolerance * theirs.abs().max().item():
+            raise AssertionError(f"{w.op} {w} is off by {error}")
+
+
+def measure(w: Workload, backward: bool, device: str, compiled: bool) -> Result:
+    inputs = recipes.make_inputs(w, device)
+    output = recipes.ours(w)(*inputs)
+    grad = torch.randn_like(output) if backward else None
+    check(w, inputs, grad, device)
+
+    forms = [recipes.plain_torch(w)]
+    if w.layout == "NCHW" and w.op in ("max_pool", "fused", "resize"):
+        forms.append(recipes.plain_torch(w, via_channels_last=True))
+    entrants = {
+        "ours": [as_call(w, recipes.ours(w), inputs, grad)],
+        "torch": [as_call(w, form, inputs, grad) for form in forms],
+    }
+    # The compiled backward of the unfold recipe crashes torch 2.13.
+    if compiled and not (backward and w.op == "patches"):
+        torch.compiler.reset()
+        entrants["compiled"] = [as_call(w, torch.compile(forms[0], dynamic=False), inputs, grad)]
+    if device == "cpu":
+        from . import cpu_peers
+
+        entrants["TensorFlow"] = cpu_peers.tensorflow(w, inputs, grad)
+        entrants["OpenCV"] = cpu_peers.opencv(w, inputs[0])
+    if w.dtype in (torch.float16, torch.bfloat16):
+        wide = [t.float() for t in inputs]
+        entrants["float32"] = [
+            as_call(w, recipes.ours(w), wide, grad.float() if backward else None)
+        ]
+
+    read, written = inputs[0].nbytes, output.nbytes
+    if w.op == "glimpse" and w.noise == "zero":
+        read = written
+    elif w.op == "resize":  # Shrinking skips rows.
+        read = read * min(w.shape[1], 2 * w.size[0]) // w.shape[1]
+    if backward:
+        read, written = read + output.nbytes, written + inputs[0].nbytes
+    entrants["floor"] = [floor(read, written, device)]
+    return Result(w, backward, race(entrants, device))

@@ -1,0 +1,96 @@
+"""Results as Markdown tables and as a chart."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+from .measure import PEERS, Result
+from .workloads import OPS
+
+# A case this close to the memory floor counts as twice its fastest peer, if it is not already.
+NEAR_FLOOR = 1.3
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def case_row(result: Result) -> list[str]:
+    times = [result.seconds.get(name) for name in ("ours", *PEERS, "floor", "float32")]
+    return [
+        f"{result.workload.op} {result.workload}",
+        "both" if result.backward else "forward",
+        *("" if seconds is None else f"{seconds * 1e3:.3g}" for seconds in times),
+        f"{result.ratio:.2f}",
+    ]
+
+
+def cases(results: list[Result]) -> str:
+    header = ["Case", "Pass", "Ours", *PEERS, "Floor", "Ours in float32", "Ratio"]
+    return table(header, map(case_row, results))
+
+
+def groups(results: list[Result]) -> dict[str, list[Result]]:
+    found = {op: [r for r in results if r.workload.op == op] for op in OPS}
+    found["fused, 2x or more up from 64+ channels"] = [
+        r for r in results if r.workload.upsamples_deep_input
+    ]
+    resizes = found.pop("resize")
+    found["resize, uint8"] = [r for r in resizes if not r.workload.dtype.is_floating_point]
+    found["resize, floats"] = [r for r in resizes if r.workload.dtype.is_floating_point]
+    return dict(sorted(found.items()))
+
+
+def summary(results: list[Result]) -> str:
+    """Geometric means of each peer's time over ours."""
+
+    def mean(values: Iterable[float]) -> str:
+        values = list(values)
+        return f"{geometric_mean(values):.2f}" if values else ""
+
+    rows = []
+    for name, group in groups(results).items():
+        for backward in (False, True):
+            if part := [r for r in group if r.backward == backward]:
+                rows.append([
+                    name,
+                    "both" if backward else "forward",
+                    str(len(part)),
+                    *(
+                        mean(r.seconds[peer] / r.seconds["ours"] for r in part if peer in r.seconds)
+                        for peer in PEERS
+                    ),
+                    mean(r.ratio for r in part),
+                    mean(max(r.ratio, 2 * (r.over_floor <= NEAR_FLOOR)) for r in part),
+                    f"{min(r.ratio for r in part):.2f}",
+                ])  # fmt: skip
+    header = ["Op", "Pass", "Cases", *PEERS, "Fastest peer", "With floor credit", "Worst case"]
+    return table(header, rows)
+
+
+def chart(results: list[Result], path: Path) -> None:
+    """One dot for each case: the fastest peer's time over ours."""
+    import matplotlib
+
+    matplotlib.use("Agg")
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(figsize=(8, 3.8), layout="constrained")
+    found = groups(results)
+    for backward, label, shift in ((False, "forward", -0.15), (True, "forward and backward", 0.15)):
+        dots = [
+            (result.ratio, row + shift)
+            for row, group in enumerate(found.values())
+            for result in group
+            if result.backward == backward
+        ]
+        axes.scatter(*zip(*dots, strict=True), s=16, alpha=0.7, label=label)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.axvline(2, color="gray", linewidth=1, linestyle="--")
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set_yticks(range(len(found)), found)
+    axes.invert_yaxis()
+    axes.set_xlabel("Speed against the fastest peer; left of the solid line is a loss")
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    figure.savefig(path, dpi=110)
