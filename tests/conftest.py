@@ -1,22 +1,12 @@
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 import torch_tfops as tfops
 
 # With oneDNN, TensorFlow disagrees with itself on several edge cases.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
 
 
 @pytest.fixture(params=[*tfops.backend_info().available_instruction_sets, "portable"])

@@ -69,8 +69,17 @@ def integers(op: str, name: str, value: Any, least: int, lengths: Collection[int
     ]
 
 
+def _is_clean_pair(value: Any) -> bool:
+    if type(value) is not tuple or len(value) != 2:
+        return False
+    first, second = value
+    return type(first) is int and type(second) is int and 0 < first <= LIMIT and 0 < second <= LIMIT
+
+
 def size_pair(op: str, name: str, value: Any, least: int = 1) -> Pair:
     """A height and a width. One integer stands for both."""
+    if _is_clean_pair(value):
+        return value  # type: ignore[no-any-return]
     entries = integers(op, name, value, least, (1, 2))
     return entries[0], entries[-1]
 
@@ -79,6 +88,8 @@ def window_entries(op: str, name: str, value: Any, channels_first: bool) -> tupl
     """The height, width and channel entries of an int, a pair, or TensorFlow's four entries."""
     if type(value) is int and 0 < value <= LIMIT:
         return value, value, 1
+    if _is_clean_pair(value):
+        return value[0], value[1], 1
     entries = integers(op, name, value, 1, (1, 2, 4))
     if len(entries) < 4:
         return entries[0], entries[-1], 1

@@ -6,6 +6,7 @@ graph too. Under torch.func the dispatcher runs that kernel once for each level 
 """
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -18,7 +19,12 @@ from torch.autograd import forward_ad
 
 from ._library import LIBRARY, has_kernels
 
-_LEGACY_VMAP = torch._C._parse_dispatch_key("VmapMode")
+_LEGACY_VMAP: Any = torch._C._parse_dispatch_key("VmapMode")
+
+
+def _in_onnx_export() -> bool:
+    # Asking would import torch.onnx, and nobody exports without having done that.
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
 def _has_tangent(args: tuple[Any, ...]) -> bool:
@@ -29,7 +35,7 @@ def _has_tangent(args: tuple[Any, ...]) -> bool:
 
 def primal(tensor: Tensor) -> Tensor:
     """A saved input without the tangent of the level whose ``jvp`` is running."""
-    return torch._unpack_dual(tensor, 0)[0]  # type: ignore[no-any-return]
+    return torch._unpack_dual(tensor, 0)[0]
 
 
 def _caller(function: "type[NativeFunction]") -> Callable[..., Any]:
@@ -126,7 +132,7 @@ class NativeFunction(torch.autograd.Function):
 
     @classmethod
     def _autograd_kernel(cls, *args: Any) -> Any:
-        if cls.portable and (not has_kernels(args[0]) or torch.onnx.is_in_onnx_export()):
+        if cls.portable and (not has_kernels(args[0]) or _in_onnx_export()):
             return cls.portable(*args)
         wants_gradient = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
         if cls.differentiable and (wants_gradient or _has_tangent(args)):

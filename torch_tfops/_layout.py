@@ -1,5 +1,6 @@
 """Where the axes of a batch of images are, in its shape and in memory."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,11 +29,16 @@ def layout_of(images: Tensor, channels_first: bool) -> int:
     return CHANNELS_LAST if is_channels_last(images) else NCHW
 
 
+def sizes(tensor: Tensor) -> Sequence[int]:
+    """The shape. torch.jit.trace makes sizes tensors; this fixes all but the first."""
+    shape = tensor.shape
+    first: object = shape[0]
+    return (shape[0], *map(int, shape[1:])) if isinstance(first, Tensor) else shape
+
+
 def image_shape(images: Tensor, layout: int) -> tuple[int, int, int, int]:
     """The batch size, height, width and channels."""
-    first, second, third, fourth = images.shape
-    if type(first) is Tensor:  # Under torch.jit.trace. The trace then holds for this size alone.
-        second, third, fourth = int(second), int(third), int(fourth)
+    first, second, third, fourth = sizes(images)
     return (first, second, third, fourth) if layout == NHWC else (first, third, fourth, second)
 
 

@@ -47,4 +47,5 @@ class _Substitute(torch.autograd.Function):
 
 def with_derivative_of(surrogate: Tensor, value: Tensor) -> Tensor:
     """Exactly ``value``, differentiated as ``surrogate``, even where that is not finite."""
-    return _Substitute.apply(surrogate, value.detach())  # type: ignore[no-any-return]
+    result: Tensor = _Substitute.apply(surrogate, value.detach())  # type: ignore[no-untyped-call]
+    return result

@@ -1,4 +1,4 @@
-// Max pooling, by one of three methods: see `pool` for the rule.
+// Max pooling, by one of four methods: see `pool` for the rule.
 #include "cpu/parallel.h"
 #include "cpu/pool_order.h"
 
@@ -85,28 +85,45 @@ void restore_zero_signs(const Plane<T, Winner>& p, Range band) {
   }
 }
 
+// Calls `write(i, best)` with the maxima of `height` by `width` taps, for vectors that cover
+// `count` elements from `corner` on.
+template <int N, class T, class Winner, class Height, class Width, class Write>
+TFOPS_INLINE void read_taps(const Plane<T, Winner>& p, const T* corner, int64_t count,
+                            Height height, Width width, int64_t first_tap, Write write) {
+  using Best = Best<T, Winner, N>;
+  const auto block = [&](int64_t i, auto vectors) {
+    Best best[vectors];
+    for (int v = 0; v < vectors; ++v) best[v] = Best::bottom(first_tap);
+    for (int64_t a = 0; a < height; ++a) {
+      for (int64_t b = 0; b < width; ++b) {
+        const T* tap = corner + a * p.input_row() + b * p.channels + i;
+        for (int v = 0; v < vectors; ++v) {
+          best[v].update(Best::read(tap + v * N, first_tap + a * p.columns.taps + b));
+        }
+      }
+    }
+    for (int v = 0; v < vectors; ++v) write(i + v * N, best[v]);
+  };
+  if constexpr (std::is_integral_v<Height>) {
+    for_each_block<N>(count, block);
+  } else {  // The taps are unrolled already.
+    for_each_vector<N>(count, [&](int64_t i) { block(i, Constant<1>{}); });
+  }
+}
+
 // Direct: each window is read tap by tap, with vectors along the channels. The windows of
 // `outputs` have `height` by `width` taps inside the image.
 template <int N, class T, class Winner, class Count>
 TFOPS_KERNEL void pool_windows(const Plane<T, Winner> p, int64_t oy, Range outputs, Count height,
                                Count width) {
-  using Best = Best<T, Winner, N>;
   const int64_t y = p.rows.covered(oy).begin, x = p.columns.covered(outputs.begin).begin;
   const int64_t first_tap =
       (y - p.rows.position(oy)) * p.columns.taps + x - p.columns.position(outputs.begin);
   for (int64_t i = 0; i < outputs.size(); ++i) {
     const T* window = p.input + y * p.input_row() + (x + i * p.columns.stride) * p.channels;
     const int64_t at = oy * p.output_row() + (outputs.begin + i) * p.channels;
-    for_each_vector<N>(p.channels, [&](int64_t c) {
-      Best best = Best::bottom(first_tap);
-      for (int64_t a = 0; a < height; ++a) {
-        for (int64_t b = 0; b < width; ++b) {
-          best.update(Best::read(window + a * p.input_row() + b * p.channels + c,
-                                 first_tap + a * p.columns.taps + b));
-        }
-      }
-      best.write(p.output, p.winners, at + c);
-    });
+    read_taps<N>(p, window, p.channels, height, width, first_tap,
+                 [&](int64_t c, auto best) { best.write(p.output, p.winners, at + c); });
   }
 }
 
@@ -128,6 +145,61 @@ void pool_direct(const MaxPool& job) {
         ox = alike.end;
       }
       if constexpr (kIs16BitFloat<T>) restore_zero_signs(plane, row);
+    });
+  });
+}
+
+// Along: the same with vectors along the row, for kTaps by kTaps windows over narrow pixels. The
+// stride is 1, or 2 if there is one channel.
+template <int N, int kTaps, class T, class Winner>
+TFOPS_KERNEL void pool_along_rows(const Plane<T, Winner> p, Range band, Range interior) {
+  const int64_t count = interior.size() * p.channels;
+  for (int64_t oy = band.begin; oy < band.end; ++oy) {
+    const Range ys = p.rows.covered(oy);
+    const T* row = p.input + ys.begin * p.input_row();
+    const int64_t row_tap = (ys.begin - p.rows.position(oy)) * kTaps;
+    const auto writer = [&](int64_t ox) {
+      return [&, at = oy * p.output_row() + ox * p.channels](int64_t i, auto best) {
+        best.write(p.output, p.winners, at + i);
+      };
+    };
+    specialize<kTaps>(ys.size(), [&](auto height) {
+      const T* corner = row + p.columns.position(interior.begin) * p.channels;
+      if (p.columns.stride == 1) {
+        return read_taps<N>(p, corner, count, height, Constant<kTaps>{}, row_tap,
+                            writer(interior.begin));
+      }
+      const auto from = [&](int64_t x) {
+        Best<T, Winner, N> found;
+        read_taps<N>(p, corner + x, N, height, Constant<kTaps>{}, row_tap,
+                     [&](int64_t, auto best) { found = best; });
+        return found;
+      };
+      for_each_vector<N>(count, [&](int64_t i) {
+        writer(interior.begin)(
+            i, Best<T, Winner, N>::every_other_of(from(2 * i), from(2 * i + N - 1)));
+      });
+    });
+    for (const Range edge : {Range{0, interior.begin}, Range{interior.end, p.columns.outputs}}) {
+      for (int64_t ox = edge.begin; ox < edge.end; ++ox) {
+        const Range xs = p.columns.covered(ox);
+        read_taps<1>(p, row + xs.begin * p.channels, p.channels, ys.size(), xs.size(),
+                     row_tap + xs.begin - p.columns.position(ox), writer(ox));
+      }
+    }
+  }
+}
+
+template <int N, class T, class Winner>
+void pool_along(const MaxPool& job) {
+  const Range interior = job.columns.interior();
+  const int64_t band_rows = kIs16BitFloat<T> ? ceil_div(8192, job.columns.size) : job.rows.outputs;
+  parallel_rows(job, [&](Range part) {
+    for_each_band(part, job.rows.outputs, band_rows, [&](int64_t index, Range band) {
+      const Plane<T, Winner> plane(job, index);
+      job.rows.taps == 2 ? pool_along_rows<N, 2>(plane, band, interior)
+                         : pool_along_rows<N, 3>(plane, band, interior);
+      if constexpr (kIs16BitFloat<T>) restore_zero_signs(plane, band);
     });
   });
 }
@@ -251,13 +323,8 @@ class FlatPool {
       const int64_t y = std::max<int64_t>(p.rows.position(oy), 0);
       const int64_t first_tap = (y - p.rows.position(oy)) * p.columns.taps;
       const T* row = p.input + y * p.input_row();
-      for_each_vector<N>(p.input_row(), [&](int64_t i) {
-        Best<N> best = Best<N>::bottom(first_tap);
-        for (int64_t a = 0; a < height; ++a) {
-          best.update(Best<N>::read(row + a * p.input_row() + i, first_tap + a * p.columns.taps));
-        }
-        columns.put(at + i, best);
-      });
+      read_taps<N>(p, row, p.input_row(), height, Constant<1>{}, first_tap,
+                   [&](int64_t i, auto best) { columns.put(at + i, best); });
     }
   }
 
@@ -295,9 +362,8 @@ class FlatPool {
       } else if (stride == 2 && channels == 1) {
         for (int64_t i = 0; i < length; i += kWide) {
           const auto low = window(Constant<kWide>{}, 2 * i);
-          const auto high = window(Constant<kWide>{}, 2 * i + kWide);
-          result.put(to + i, Best<kWide>{slice<kWide, 0, 2>(low.keys, high.keys),
-                                         slice<kWide, 0, 2>(low.taps, high.taps)});
+          const auto high = window(Constant<kWide>{}, 2 * i + kWide - 1);
+          result.put(to + i, Best<kWide>::every_other_of(low, high));
         }
       } else {
         const auto each_pixel = [&](auto lanes) {
@@ -369,6 +435,15 @@ void pool(const MaxPool& job) {
   // Up to this many windows over each pixel, reading it once for each of them is the quickest way.
   constexpr int64_t kMaxDirectOverlap = 12;
   const WindowAxis &rows = job.rows, &columns = job.columns;
+  if constexpr (kIsFloat<T> && sizeof(Winner) == 1) {
+    const int64_t run = columns.interior().size() * job.channels;
+    const bool small_square = rows.taps == columns.taps && (rows.taps == 2 || rows.taps == 3);
+    if (small_square && job.channels < kLeast && run * sizeof(T) >= 16 &&
+        (columns.stride == 1 || (columns.stride == 2 && job.channels == 1))) {
+      return with_lanes<kMost, 16 / sizeof(T)>(
+          run, [&](auto lanes) { pool_along<lanes, T, Winner>(job); });
+    }
+  }
   if (job.channels >= kLeast) {
     with_lanes<kMost, kLeast>(job.channels, [&](auto lanes) {
       const bool direct = rows.overlap() * columns.overlap() <= kMaxDirectOverlap;

@@ -51,18 +51,15 @@ TFOPS_INLINE void for_each_winner(const PoolJob& job, const TapOffsets<Winner>& 
 template <class T, class Winner>
 TFOPS_KERNEL void scatter_band(const ScatterWinners job, const TapOffsets<Winner>& offsets,
                                Wide<T>* sums, int64_t plane, Range band) {
-  constexpr int64_t kChunk = 1024;
   const int64_t length = job.columns.outputs * job.channels;
   const uint64_t count = band.size() * job.columns.size * job.channels;
   const Range outputs = job.rows.outputs_over(band);
   // float16 converts far faster in vectors than one by one.
-  Wide<T> near[kChunk];
-  const Scratch<Wide<T>> far(std::is_same_v<T, Half> && length > kChunk ? length : 0);
-  Wide<T>* widened = length > kChunk ? far.data() : near;
+  const Scratch<Wide<T>> widened(std::is_same_v<T, Half> ? length : 0);
   for (int64_t oy = outputs.begin; oy < outputs.end; ++oy) {
     const int64_t at = (plane * job.rows.outputs + oy) * length;
     const T* grads = static_cast<const T*>(job.input) + at;
-    if constexpr (std::is_same_v<T, Half>) convert_run(widened, grads, length);
+    if constexpr (std::is_same_v<T, Half>) convert_run(widened.data(), grads, length);
     const Winner* winners = static_cast<const Winner*>(job.winners) + at;
     for_each_winner(job, offsets, winners, oy, band.begin, [&](int64_t i, uint64_t index) {
       if (index < count) sums[index] += std::is_same_v<T, Half> ? widened[i] : Wide<T>(grads[i]);
@@ -75,13 +72,16 @@ template <class T, class Winner>
 void scatter(const ScatterWinners& job) {
   const TapOffsets<Winner> offsets(job);
   // A band also visits the windows that it shares with its neighbors, so it is many windows tall.
-  const int64_t least_rows = job.rows.taps > job.rows.stride ? 16 * job.rows.taps : job.rows.stride;
+  const int64_t least_rows = job.rows.taps > job.rows.stride ? 6 * job.rows.taps : job.rows.stride;
   accumulate_bands(static_cast<T*>(job.output), job.all_planes(), job.rows.size,
                    job.columns.size * job.channels, least_rows, 0,
                    [&](Wide<T>* sums, int64_t plane, Range band) {
                      scatter_band<T>(job, offsets, sums, plane, band);
                    });
 }
+
+// Beyond this, one scalar addition for each output is quicker than a vector for each tap.
+constexpr int kMaxCollectedTaps = 9;
 
 // Each input pixel of row `y` asks the windows over it whether it won, with vectors along the
 // channels. `over[x]` lists the output columns over input column `x`.
@@ -97,8 +97,8 @@ TFOPS_KERNEL void collect_row(const ScatterWinners job, const Range* over, int64
       static_cast<T*>(job.output) + (plane * job.rows.size + y) * job.columns.size * channels;
   const Range oys = job.rows.outputs_over({y, y + 1});
   for (int64_t x = 0; x < job.columns.size; ++x, pixel += channels) {
-    int64_t at[9], windows = 0;
-    Vec<Tap, N> taps[9];
+    int64_t at[kMaxCollectedTaps], windows = 0;
+    Vec<Tap, N> taps[kMaxCollectedTaps];
     for (int64_t oy = oys.begin; oy < oys.end; ++oy) {
       for (int64_t ox = over[x].begin; ox < over[x].end; ++ox, ++windows) {
         at[windows] = oy * length + ox * channels;
@@ -157,9 +157,9 @@ void run(const ScatterWinners& job) {
   FloatTypes::dispatch(job.dtype, [&]<class T>() {
     if (!has_byte_winners(job.rows, job.columns)) return scatter<T, int64_t>(job);
     constexpr int kMost = kLanes<Wide<T>>, kLeast = std::min<int>(kMost, 32 / sizeof(Wide<T>));
-    const int64_t overlap =
-        ceil_div(job.rows.taps, job.rows.stride) * ceil_div(job.columns.taps, job.columns.stride);
-    if (job.channels < kLeast || overlap > 9) return scatter<T, uint8_t>(job);
+    if (job.channels < kLeast || job.rows.taps * job.columns.taps > kMaxCollectedTaps) {
+      return scatter<T, uint8_t>(job);
+    }
     with_lanes<kMost, kLeast>(job.channels, [&](auto lanes) { collect<lanes, T>(job); });
   });
 }

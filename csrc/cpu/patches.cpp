@@ -1,4 +1,5 @@
 // Patch extraction, which copies bytes, and its adjoint, which sums floats.
+#include <span>
 #include <vector>
 
 #include "cpu/parallel.h"
@@ -44,6 +45,22 @@ TFOPS_KERNEL void copy_windows(uint8_t* target, const uint8_t* source, int64_t p
   });
 }
 
+// The same for whole windows whose runs have at most N bytes and start at `offsets`. Each run is
+// one move of N bytes, so both tensors must go on for a run's length past the last window.
+template <int N>
+TFOPS_KERNEL void copy_short_runs(uint8_t* target, const uint8_t* source, int64_t patches,
+                                  int64_t source_step, std::span<const int64_t> offsets,
+                                  int64_t length) {
+  specialize<2, 3, 4, 5, 9>(offsets.size(), [&](auto count) {
+    const int64_t* __restrict starts = offsets.data();
+    for (int64_t patch = 0; patch < patches; ++patch, source += source_step) {
+      for (int64_t run = 0; run < count; ++run, target += length) {
+        store(target, load<N>(source + starts[run]));
+      }
+    }
+  });
+}
+
 // Calls `body(outputs, taps)` on groups of output columns that have the same taps in the image.
 template <class Body>
 TFOPS_INLINE void for_each_column_group(const WindowAxis& columns, Range interior, Body&& body) {
@@ -60,6 +77,17 @@ void extract_packed(const ExtractPatches& job) {
   const int64_t pixel = job.channels * job.element_bytes, image_row = columns.size * pixel;
   const int64_t patch_row = columns.taps * pixel, patch = rows.taps * patch_row;
   const Range interior = columns.interior();
+
+  const Runs whole(columns, columns.taps, pixel);
+  std::vector<int64_t> short_runs;
+  if (whole.length <= kVectorBytes && interior.size() > columns.taps &&
+      rows.interior().size() > 0) {
+    for (int64_t a = 0; a < rows.taps; ++a) {
+      for (int64_t run = 0; run < whole.count; ++run) {
+        short_runs.push_back(a * rows.rate * image_row + run * whole.step);
+      }
+    }
+  }
   parallel_for(job.images * rows.outputs, columns.outputs * patch, [&](Range part) {
     for_each_band(part, rows.outputs, 1, [&](int64_t image, Range row) {
       const Range as = rows.taps_inside(row.begin);
@@ -75,6 +103,17 @@ void extract_packed(const ExtractPatches& job) {
             static_cast<const uint8_t*>(job.input) +
             (image * rows.size + rows.position(row.begin, as.begin)) * image_row +
             columns.position(oxs.begin, bs.begin) * pixel;
+        if (!short_runs.empty() && as.size() == rows.taps && oxs.size() > 1) {
+          // The windows that are left for the exact copy take the overrun.
+          const int64_t patches = oxs.size() - ceil_div(columns.taps, columns.stride);
+          with_lanes<kVectorBytes>(2 * whole.length - 1, [&](auto lanes) {
+            copy_short_runs<lanes>(target, source, patches, columns.stride * pixel, short_runs,
+                                   whole.length);
+          });
+          target += patches * patch;
+          source += patches * columns.stride * pixel;
+          oxs.begin += patches;
+        }
         const Runs runs(columns, bs.size(), pixel);
         const auto copy = [&](auto function) {
           function(target + as.begin * patch_row + bs.begin * pixel, source, oxs.size(), patch,
@@ -123,13 +162,9 @@ TFOPS_KERNEL void copy_strided(uint8_t* target, const uint8_t* source, int64_t r
     if (stride == 2 && count >= N) {
       return each_row([&](uint8_t* to, const uint8_t* from) {
         for_each_vector<N>(count, [&](int64_t i) {
-          // The second vector starts one pixel early, so that it ends at the last one wanted.
           const auto low = Pixels(load<kVectorBytes>(from + 2 * i * kBytes));
           const auto high = Pixels(load<kVectorBytes>(from + (2 * i + N - 1) * kBytes));
-          const auto wanted = [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-            return __builtin_shufflevector(low, high, (2 * kLane + (2 * kLane >= N))...);
-          }(std::make_integer_sequence<int, N>{});
-          store(to + i * kBytes, Vec<uint8_t>(wanted));
+          store(to + i * kBytes, Vec<uint8_t>(every_other(low, high)));
         });
       });
     }
@@ -236,7 +271,8 @@ TFOPS_KERNEL void sum_planar(const SumPatches job, const Range* inside, Wide<T>*
         } else if (pixel == 1) {
           for_each_piece<kLanes<Wide<T>>>(oxs.size(), [&](int64_t i, auto lanes) {
             const auto terms = load_as<Wide<T>, lanes>(from + i);
-            for (int lane = 0; lane < lanes; ++lane) to[(i + lane) * columns.stride] += terms[lane];
+            for (int lane = 0; lane < lanes; ++lane)
+              to[(i + lane) * columns.stride] += lane_of(terms, lane);
           });
         } else {
           for (int64_t i = 0; i < oxs.size() * pixel; i += pixel) {

@@ -83,6 +83,10 @@ struct Best {
     keys = greatest;
   }
 
+  TFOPS_INLINE static Best every_other_of(const Best& low, const Best& high) {
+    return {every_other(low.keys, high.keys), every_other(low.taps, high.taps)};
+  }
+
   TFOPS_INLINE void write(T* output, Winner* winners, int64_t at) const {
     // TensorFlow never returns less than the lowest finite value.
     Order<T>::store_keys(output + at, max(keys, splat<N>(Order<T>::kLowest)));

@@ -70,14 +70,9 @@ TFOPS_INLINE void sum_vectors(To* target, const From* source, std::span<const Te
 template <int N, class To, class From, class Real>
 TFOPS_INLINE void sum_run(To* target, const From* source, std::span<const Term<Real>> terms,
                           int64_t count) {
-  int64_t i = 0;
-  if constexpr (N == kLanes<Real>) {
-    for (; i + 4 * N <= count; i += 4 * N) sum_vectors<N, 4>(target + i, source + i, terms);
-  }
-  for (; i < count; i += N) {
-    const int64_t first = std::min(i, count - N);
-    sum_vectors<N, 1>(target + first, source + first, terms);
-  }
+  for_each_block<N>(count, [&](int64_t i, auto vectors) {
+    sum_vectors<N, vectors>(target + i, source + i, terms);
+  });
 }
 
 // Sums source rows, each of `runs` runs that lie `step` apart, into one dense row.
@@ -146,6 +141,10 @@ void resample(const ImageJob<ResampleAxis>& job, bool adjoint) {
   parallel_for(job.all_planes() * entries, cost * sizeof(T), [&](Range part) {
     const Scratch<Wide<T>> row(length + 1);
     row[length] = 0;
+    // Narrow pixels of 16-bit floats round far faster a row at a time than one by one.
+    const bool rounds_rows =
+        kIs16BitFloat<T> && job.channels < kLanes<float> && target.rows.taps == 1;
+    const Scratch<Wide<T>> unrounded(rounds_rows ? target.rows.pixel_step : 0);
     for_each_band(part, entries, entries, [&](int64_t plane, Range band) {
       const T* input = static_cast<const T*>(job.input) + plane * source.plane();
       for (int64_t entry = band.begin; entry < band.end; ++entry) {
@@ -156,7 +155,12 @@ void resample(const ImageJob<ResampleAxis>& job, bool adjoint) {
           continue;
         }
         sum_down(row.data(), input, down[entry], runs, length / runs, source.columns.pixel_step);
-        sum_across(output, row.data(), across, target.columns, job.channels);
+        if (rounds_rows) {
+          sum_across(unrounded.data(), row.data(), across, target.columns, job.channels);
+          convert_run(output, unrounded.data(), target.rows.pixel_step);
+        } else {
+          sum_across(output, row.data(), across, target.columns, job.channels);
+        }
       }
     });
   });

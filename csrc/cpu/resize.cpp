@@ -50,77 +50,99 @@ class PixelBlender {
   std::vector<Pixel> pixels_;
 };
 
-// Blends a row of narrow pixels across with vectors along the row. Neighboring outputs form a group
-// as long as their left inputs fit one window, and their right inputs another. A group then takes
-// two loads and two shuffles.
+// Some neighboring values of an output row whose left inputs fit one vector, as do their right
+// ones.
+template <class T>
+struct Group {
+  static constexpr int N = kLanes<Value<T>>, kWindow = N;
+
+  Vec<SignedOf<sizeof(Value<T>)>, N> left_lanes, right_lanes;
+  Vec<Value<T>, N> weights;
+  int64_t left, right, first;
+
+  bool fits(int64_t l, int64_t r) const { return l < left + kWindow && r < right + kWindow; }
+
+  void set(int lane, int64_t l, int64_t r, Value<T> weight) {
+    left_lanes[lane] = l - left;
+    right_lanes[lane] = r - right;
+    weights[lane] = weight;
+  }
+
+  TFOPS_INLINE auto blend(const T* row) const {
+    return Blend<T>::across(permute(load_values<N>(row + left), left_lanes),
+                            permute(load_values<N>(row + right), right_lanes), weights);
+  }
+};
+
+// For bytes, one window holds both inputs. A shuffle pairs them up for a single multiply-add.
+template <>
+struct Group<uint8_t> {
+  static constexpr int N = 8, kWindow = 16;
+
+  Vec<uint8_t, 2 * N> pairs, weights;
+  int64_t left, right, first;
+
+  bool fits(int64_t, int64_t r) const { return r < left + kWindow; }
+
+  void set(int lane, int64_t l, int64_t r, int16_t weight) {
+    // The instruction's weights stop at 127, so all of one pixel is written as two halves of it.
+    constexpr int kOne = Blend<uint8_t>::kOne;
+    if (weight == 0 || l == r) r = l, weight = kOne / 2;
+    pairs[2 * lane] = l - left;
+    pairs[2 * lane + 1] = r - left;
+    weights[2 * lane] = kOne - weight;
+    weights[2 * lane + 1] = weight;
+  }
+
+  TFOPS_INLINE Vec<int16_t, N> blend(const uint8_t* row) const {
+    const auto window = load<kWindow>(row + left);
+#ifdef __AVX2__
+    return Vec<int16_t, N>(
+        _mm_maddubs_epi16(_mm_shuffle_epi8(__m128i(window), __m128i(pairs)), __m128i(weights)));
+#else
+    const auto p = Vec<uint16_t, N>(permute(window, pairs)), w = Vec<uint16_t, N>(weights);
+    return Vec<int16_t, N>((p & 0xff) * (w & 0xff) + (p >> 8) * (w >> 8));
+#endif
+  }
+};
+
+// Blends a row of narrow pixels across, with vectors along the row.
 template <class T>
 class GroupBlender {
-  static constexpr bool kBytes = sizeof(T) == 1;
-
  public:
-  // Byte shuffles work within 16 bytes, which widen to 8 lanes.
-  static constexpr int N = kBytes ? 8 : kLanes<Value<T>>, kWindow = kBytes ? 16 : N;
+  static bool suits(const Resize& job) {
+    return job.channels < Group<T>::N && job.columns.size * job.channels >= Group<T>::kWindow;
+  }
 
   explicit GroupBlender(const Resize& job) {
-    const int64_t last_window = job.columns.size * job.channels - kWindow;
-    groups_.reserve(job.columns.outputs * job.channels / N + 1);
-    int lane = N;
-    for (int64_t x = 0; x < job.columns.outputs; ++x) {
+    const int64_t last_window = job.columns.size * job.channels - Group<T>::kWindow;
+    groups_.reserve(job.columns.outputs);
+    Group<T>* group = nullptr;
+    for (int64_t x = 0, i = 0; x < job.columns.outputs; ++x) {
       const auto [low, high, fraction] = job.columns.neighbors(x);
       const int64_t left = low * job.channels, right = high * job.channels;
-      for (int64_t c = 0; c < job.channels; ++c, ++lane) {
-        if (lane == N || left + c >= groups_.back().left + kWindow ||
-            right + c >= groups_.back().right + kWindow) {
-          Group& started = groups_.emplace_back();
-          started.left = std::min(left, last_window);
-          started.right = std::min(right, last_window);
-          started.first = x * job.channels + c;
-          lane = 0;
+      for (int64_t c = 0; c < job.channels; ++c, ++i) {
+        // A pixel that does not fit whole starts a group, so that none holds just its end.
+        const int64_t last = job.channels - 1;
+        if (!group || i == group->first + Group<T>::N || !group->fits(left + last, right + last)) {
+          group = &groups_.emplace_back();
+          group->left = std::min(left, last_window);
+          group->right = std::min(right, last_window);
+          group->first = i;
         }
-        Group& group = groups_.back();
-        group.left_lanes[lane] = kZeroHighByte | (left + c - group.left);
-        group.right_lanes[lane] = kZeroHighByte | (right + c - group.right);
-        group.weights[lane] = Blend<T>::weight(fraction);
+        group->set(i - group->first, left + c, right + c, Blend<T>::weight(fraction));
       }
     }
   }
 
-  // Writes up to N values past the row's end.
+  // Writes up to a vector past the row's end.
   TFOPS_KERNEL void operator()(Value<T>* target, const T* row) const {
-    for (const Group& group : groups_) {
-      store(target + group.first,
-            Blend<T>::across(pick(row + group.left, group.left_lanes),
-                             pick(row + group.right, group.right_lanes), group.weights));
-    }
+#pragma GCC unroll 2
+    for (const Group<T>& group : groups_) store(target + group.first, group.blend(row));
   }
 
  private:
-  using Lanes = Vec<SignedOf<sizeof(Value<T>)>, N>;
-  static constexpr int kZeroHighByte = kBytes ? -0x8000 : 0;
-
-  struct Group {
-    Lanes left_lanes, right_lanes;
-    Vec<Value<T>, N> weights;
-    int64_t left, right, first;
-  };
-
-  TFOPS_INLINE static Vec<Value<T>, N> pick(const T* window, Lanes lanes) {
-    if constexpr (!kBytes) {
-      return permute(load_values<N>(window), lanes);
-    } else {
-#if defined(__AVX2__)
-      return Lanes(_mm_shuffle_epi8(__m128i(load<kWindow>(window)), __m128i(lanes)));
-#elif defined(__aarch64__)
-      return Lanes(permute(load<kWindow>(window), Vec<uint8_t, kWindow>(lanes))) & 0xff;
-#else
-      Lanes picked;
-      for (int lane = 0; lane < N; ++lane) picked[lane] = window[lanes[lane] & (kWindow - 1)];
-      return picked;
-#endif
-    }
-  }
-
-  std::vector<Group> groups_;
+  std::vector<Group<T>> groups_;
 };
 
 template <class T>
@@ -168,8 +190,7 @@ void resize(const Resize& job, const Blender& blend_across) {
 template <>
 void run(const Resize& job) {
   ResizeTypes::dispatch(job.dtype, [&]<class T>() {
-    if (job.channels < GroupBlender<T>::N &&
-        job.columns.size * job.channels >= GroupBlender<T>::kWindow) {
+    if (GroupBlender<T>::suits(job)) {
       resize<T>(job, GroupBlender<T>(job));
     } else {
       resize<T>(job, PixelBlender<T>(job));

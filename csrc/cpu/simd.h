@@ -28,11 +28,28 @@ struct VectorOf {
   typedef T unaligned __attribute__((vector_size(N * sizeof(T)), aligned(1)));
 };
 
+// GCC keeps a vector of one float in memory, so a plain float stands in for it.
+template <class T>
+  requires std::is_floating_point_v<T>
+struct VectorOf<T, 1> {
+  using type = T;
+  using unaligned = T;
+};
+
 template <class T, int N = kLanes<T>>
 using Vec = typename VectorOf<T, N>::type;
 
 template <class V>
-using ElementOf = std::remove_cvref_t<decltype(std::declval<V>()[0])>;
+TFOPS_INLINE auto lane_of(V v, [[maybe_unused]] int lane) {
+  if constexpr (std::is_arithmetic_v<V>) {
+    return v;
+  } else {
+    return v[lane];
+  }
+}
+
+template <class V>
+using ElementOf = decltype(lane_of(std::declval<V>(), 0));
 
 template <class V>
 constexpr int kLanesOf = sizeof(V) / sizeof(ElementOf<V>);
@@ -75,12 +92,12 @@ TFOPS_INLINE bool any(V mask) {
   return all != 0;
 }
 
-// Lanes kFirst, kFirst + kStep, ... of `a` followed by `b`.
-template <int N, int kFirst, int kStep, class V>
-TFOPS_INLINE auto slice(V a, V b) {
+// Every second one of 2 N - 1 neighboring values: `low` has the first N, and `high` the last N.
+template <class V>
+TFOPS_INLINE V every_other(V low, V high) {
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-    return __builtin_shufflevector(a, b, (kFirst + kLane * kStep)...);
-  }(std::make_integer_sequence<int, N>{});
+    return __builtin_shufflevector(low, high, (2 * kLane + (2 * kLane >= kLanesOf<V>))...);
+  }(std::make_integer_sequence<int, kLanesOf<V>>{});
 }
 
 // Lane `i` of the result is lane `index[i]` of `v`.
@@ -107,6 +124,12 @@ TFOPS_INLINE Vec<To, kLanesOf<V>> convert(V v) {
     if constexpr (sizeof(From) == 1) return Result(_mm256_cvtepu8_epi16(__m128i(v)));
     if constexpr (sizeof(From) == 2) return Result(_mm256_cvtepu16_epi32(__m128i(v)));
   }
+  if constexpr (kIntegers && std::is_same_v<From, uint16_t> && sizeof(V) == 8 && sizeof(To) == 4) {
+    return Result(_mm_cvtepu16_epi32(_mm_cvtsi64_si128(int64_t(v))));
+  }
+  if constexpr (kIntegers && std::is_same_v<To, uint16_t> && sizeof(V) == 16 && sizeof(From) == 4) {
+    return Result(_mm_cvtsi128_si64(_mm_packus_epi32(__m128i(v), __m128i(v))));
+  }
   if constexpr (kIntegers && std::is_same_v<From, uint8_t> && sizeof(V) == 8 && sizeof(To) == 4) {
     return Result(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(int64_t(v))));
   }
@@ -120,12 +143,15 @@ TFOPS_INLINE Vec<To, kLanesOf<V>> convert(V v) {
       return Result(words);
     } else {
       const auto bytes = Vec<To, 16>(_mm_packus_epi16(words, words));
-      return slice<8, 0, 1>(bytes, bytes);
+      return __builtin_shufflevector(bytes, bytes, 0, 1, 2, 3, 4, 5, 6, 7);
     }
   }
 #endif
-  // GCC vectorizes only conversions that double or halve the width.
-  if constexpr (kIntegers && sizeof(To) > 2 * sizeof(From)) {
+
+  if constexpr (kLanesOf<V> == 1) {
+    return Result{static_cast<To>(lane_of(v, 0))};
+  } else if constexpr (kIntegers && sizeof(To) > 2 * sizeof(From)) {
+    // GCC vectorizes only conversions that double or halve the width.
     return convert<To>(__builtin_convertvector(v, Vec<SignedOf<2 * sizeof(From)>, kLanesOf<V>>));
   } else if constexpr (kIntegers && sizeof(From) > 2 * sizeof(To)) {
     return convert<To>(__builtin_convertvector(v, Vec<SignedOf<sizeof(From) / 2>, kLanesOf<V>>));
@@ -139,6 +165,8 @@ template <class To, int N, class From>
 TFOPS_INLINE Vec<To, N> load_as(const From* source) {
   if constexpr (!kIs16BitFloat<From>) {
     return convert<To>(load<N>(source));
+  } else if constexpr (N == 1) {
+    return static_cast<float>(*source);
   } else if constexpr (std::is_same_v<From, BFloat16>) {
     return convert<To>(Vec<float, N>(convert<uint32_t>(load<N>(&source->x)) << 16));
   } else {
@@ -162,6 +190,8 @@ TFOPS_INLINE void store_as(To* target, V v) {
   constexpr int N = kLanesOf<V>;
   if constexpr (!kIs16BitFloat<To>) {
     store(target, convert<To>(v));
+  } else if constexpr (N == 1) {
+    *target = To(v);
   } else if constexpr (std::is_same_v<To, BFloat16>) {
     const auto bits = Vec<uint32_t, N>(v);
     const auto rounded = (bits + 0x7fff + (bits >> 16 & 1)) | Vec<uint32_t, N>(v != v);
@@ -196,6 +226,17 @@ TFOPS_INLINE void for_each_vector(int64_t count, Body&& body) {
   const int64_t last = count - N;
   for (int64_t i = 0; i < last; i += N) body(i);
   body(last);
+}
+
+// The same, with calls to `body(first, Constant<vectors>)` for up to four vectors at a time. That
+// shares the cost of a short inner loop among them, and uses whole cache lines.
+template <int N, class Body>
+TFOPS_INLINE void for_each_block(int64_t count, Body&& body) {
+  int64_t i = 0;
+  if constexpr (N * sizeof(float) >= kVectorBytes / 2) {
+    for (; i + 4 * N <= count; i += 4 * N) body(i, Constant<4>{});
+  }
+  for (; i < count; i += N) body(std::min(i, count - N), Constant<1>{});
 }
 
 // Covers `count` elements exactly once, with calls to `body(first, Constant<lanes>)`.

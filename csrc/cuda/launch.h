@@ -27,8 +27,9 @@ constexpr int kThreads = 256;
 // Indices below this fit 32 bits, even when a few are added together.
 constexpr int64_t kNarrowLimit = int64_t{1} << 30;
 
+// Asking for only two blocks at a time keeps the compiler from spilling registers to fit more.
 template <class Index, class Kernel>
-__global__ void __launch_bounds__(kThreads) run_items(const Kernel kernel, const Index count) {
+__global__ void __launch_bounds__(kThreads, 2) run_items(const Kernel kernel, const Index count) {
   const Index item = static_cast<Index>(blockIdx.x) * kThreads + static_cast<Index>(threadIdx.x);
   if (item < count) kernel(item);
 }

@@ -16,6 +16,7 @@
 #if defined(TFOPS_CUDA) && !defined(TFOPS_CUDA_ON_HOST)
 #define TFOPS_REGISTER(m) STABLE_TORCH_LIBRARY_IMPL(torch_tfops, CUDA, m)
 #else
+#define TFOPS_TAKES_CPU_TENSORS
 #define TFOPS_REGISTER(m) STABLE_TORCH_LIBRARY_IMPL(torch_tfops, CPU, m)
 #endif
 

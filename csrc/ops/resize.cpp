@@ -94,8 +94,8 @@ Tensor resample_adjoint(const Tensor& tensor, const Ints& row_fields, const Ints
   return output.tensor;
 }
 
-// The first and the end of the input pixels that an axis reads. The tensor only picks the device.
-std::tuple<int64_t, int64_t> resample_sources(const Tensor&, const Ints& fields) {
+// The first and the end of the input pixels that an axis reads.
+[[maybe_unused]] std::tuple<int64_t, int64_t> resample_sources(const Ints& fields) {
   const Range sources = resample_axis(fields).sources();
   return {sources.begin, sources.end};
 }
@@ -117,8 +117,14 @@ TFOPS_REGISTER(m) {
   m.impl("resize_adjoint", TORCH_BOX(&resize_adjoint));
   m.impl("resample", TORCH_BOX(&resample));
   m.impl("resample_adjoint", TORCH_BOX(&resample_adjoint));
-  m.impl("resample_sources", TORCH_BOX(&resample_sources));
+
   m.impl("new_images", TORCH_BOX(&new_images));
 }
+
+#ifdef TFOPS_TAKES_CPU_TENSORS
+STABLE_TORCH_LIBRARY_IMPL(torch_tfops, CompositeExplicitAutograd, m) {
+  m.impl("resample_sources", TORCH_BOX(&resample_sources));
+}
+#endif
 
 }  // namespace tfops

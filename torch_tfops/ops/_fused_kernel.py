@@ -1,169 +1,83 @@
 """The fused convolution's kernels: native resampling around one of torch's convolutions.
 
-Resizing and padding are linear and treat all channels alike, so along each axis they can come
-before the filter or after it. After it, the filter runs at the input's resolution, with its taps
-along that axis as extra output channels, which the resampling then shifts and sums. That divides
-the products by the scale. The work goes in bands, so no intermediate image ever exists whole.
+_fused_plan.py explains the steps. Images are NHWC in memory throughout.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from .._layout import NCHW, NHWC, as_nhwc, from_nhwc, image_shape
-from ._resample import ResampleAxis, new_images, resample, resample_adjoint
+from .._layout import NCHW, NHWC, as_nhwc, from_nhwc
+from ._fused_plan import Band, plan_for
+from ._resample import new_images, resample, resample_adjoint
 
-# A band's intermediates should stay in the last-level cache; a GPU wants few, large launches.
-CPU_BAND_ELEMENTS = 1 << 20
-GPU_BAND_ELEMENTS = 1 << 26
-# Neighboring bands both need a window's worth of rows, so a band is at least this many tall.
-LEAST_BAND_WINDOWS = 8
-
-# The cost of writing an intermediate element and reading it back, in multiply-adds.
-_ELEMENT_COST = 24
-# Convolutions compute output channels in groups of about this many.
-_CHANNEL_GROUP = 16
-
-_convolution = torch.ops.aten.convolution.default
 _convolution_backward = torch.ops.aten.convolution_backward.default
-
-
-class Order(NamedTuple):
-    """Along which axes the filter comes first."""
-
-    rows: bool
-    columns: bool
-
-
-ORDERS = [Order(rows, columns) for rows in (False, True) for columns in (False, True)]
-
-
-class _Work(NamedTuple):
-    """What one image takes in one order."""
-
-    cost: int
-    elements: int
-    order: Order
-
-
-def _estimate(order: Order, axes: Sequence[ResampleAxis], depth: int, out_depth: int) -> _Work:
-    read = written = 1
-    for first, axis in zip(order, axes, strict=True):
-        if first:
-            read, written = read * axis.size, written * axis.size
-            out_depth *= axis.taps
-        else:
-            read, written = read * axis.span, written * axis.outputs
-    taps = (1 if order.rows else axes[0].taps) * (1 if order.columns else axes[1].taps)
-    products = written * taps * depth * -(-out_depth // _CHANNEL_GROUP) * _CHANNEL_GROUP
-    before = 0 if all(order) else read * depth
-    after = written * out_depth if any(order) else 0
-    return _Work(
-        products + _ELEMENT_COST * (before + after), read * depth + written * out_depth, order
-    )
-
-
-def choose_work(axes: Sequence[ResampleAxis], depth: int, out_depth: int) -> _Work:
-    return min(_estimate(order, axes, depth, out_depth) for order in ORDERS)
 
 
 def working_dtype(input: Tensor) -> torch.dtype:
     """Few processors multiply 16-bit floats faster than float32, and many are far slower."""
-    return torch.promote_types(input.dtype, torch.float32) if input.is_cpu else input.dtype
-
-
-class _Band(NamedTuple):
-    """Some output rows of some images, and the resampling on each side of their convolution."""
-
-    images: slice
-    input_rows: slice
-    output_rows: slice
-    before: tuple[ResampleAxis, ResampleAxis] | None
-    after: tuple[ResampleAxis, ResampleAxis] | None
-
-
-class _Plan:
-    """The cheapest order for a call, with the filter arranged for it."""
-
-    def __init__(
-        self,
-        input: Tensor,
-        filter: Tensor,
-        rows: Sequence[int],
-        columns: Sequence[int],
-        layout: int,
-    ) -> None:
-        self.input = as_nhwc(input, layout)
-        self.rows, self.columns = ResampleAxis(*rows), ResampleAxis(*columns)
-        depth, out_depth = self.input.shape[3], filter.shape[-1]
-        if self.input.shape[1:3] != (self.rows.size, self.columns.size) or filter.shape != (
-            self.rows.taps,
-            self.columns.taps,
-            depth,
-            out_depth,
-        ):
-            raise ValueError("torch_tfops: this call was made or traced for other shapes")
-        _, self.elements, self.order = choose_work((self.rows, self.columns), depth, out_depth)
-        self.dtype = working_dtype(input)
-
-        # [kh, kw, in, out] to [(taps that come first, out), the other taps, in].
-        first = [axis for axis in (0, 1) if self.order[axis]]
-        self.filter_axes = (*first, 3, *(axis for axis in (0, 1) if axis not in first), 2)
-        self.arranged = _dense(filter.permute(self.filter_axes), self.dtype)
-        taps = [1 if first else axis.taps for first, axis in self._axes()]
-        self.weight = self.arranged.view(-1, *taps, depth).permute(0, 3, 1, 2)
-        strides = [1 if first else axis.stride for first, axis in self._axes()]
-        self.convolution = (strides, (0, 0), (1, 1), False, (0, 0), 1)
-
-    def _axes(self) -> Iterator[tuple[bool, ResampleAxis]]:
-        return zip(self.order, (self.rows, self.columns), strict=True)
-
-    def bands(self) -> list[_Band]:
-        """Groups of whole images if they are small, and otherwise groups of rows."""
-        count, height = self.input.shape[0], self.rows.outputs
-        budget = CPU_BAND_ELEMENTS if self.input.is_cpu else GPU_BAND_ELEMENTS
-        shared = self.rows.taps + 2 * -(-self.rows.resized // self.rows.size)
-        least_height = (
-            LEAST_BAND_WINDOWS * shared // self.rows.stride if self.order.rows else self.rows.taps
-        )
-        row_groups = _split(height, max(height * budget // self.elements, least_height, 1))
-        resamplings = [self._resampling(rows) for rows in row_groups]
-        return [
-            _Band(images, *resampling)
-            for images in _split(count, max(budget // self.elements, 1))
-            for resampling in resamplings
-        ]
-
-    def _resampling(self, output_rows: slice) -> tuple:  # type: ignore[type-arg]
-        rows = self.rows.band(output_rows, self.input)
-        before, after = [], []
-        for first, axis in zip(self.order, (rows, self.columns), strict=True):
-            held = axis.held_end - axis.held_begin
-            before.append(ResampleAxis.identity(held) if first else axis.without_taps())
-            after.append(axis if first else ResampleAxis.identity(axis.outputs))
-        return (
-            rows.held,
-            output_rows,
-            None if all(self.order) else tuple(before),
-            tuple(after) if any(self.order) else None,
-        )
-
-    def convolution_input(self, band: _Band) -> Tensor:
-        pixels = _dense(self.input[band.images, band.input_rows], self.dtype)
-        resampled: Tensor = resample(pixels, *band.before) if band.before else pixels
-        return resampled.permute(0, 3, 1, 2)
-
-
-def _split(total: int, most: int) -> list[slice]:
-    """Nearly equal parts of at most ``most``."""
-    parts = -(-total // most)
-    return [slice(total * part // parts, total * (part + 1) // parts) for part in range(parts)]
+    return torch.float32 if input.is_cpu and input.itemsize == 2 else input.dtype
 
 
 def _dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return tensor.to(dtype, memory_format=torch.contiguous_format).contiguous()
+    if tensor.dtype is dtype:
+        return tensor.contiguous()
+    return tensor.to(dtype, memory_format=torch.contiguous_format)
+
+
+class _Steps:
+    """One call's plan, with the filter arranged for it."""
+
+    def __init__(
+        self,
+        images: Tensor,
+        filter: Tensor,
+        rows: Sequence[int],
+        columns: Sequence[int],
+        backward: bool,
+    ) -> None:
+        _, height, width, depth = images.shape
+        *window, out_depth = filter.shape
+        self.plan = plan_for(tuple(rows), tuple(columns), depth, out_depth, images.is_cpu, backward)
+        y, x = self.plan.axes
+        if [height, width, *window] != [y.size, x.size, y.taps, x.taps, depth]:
+            raise ValueError("torch_tfops: this call was made or traced for other shapes")
+        self.output_shape = y.outputs, x.outputs, out_depth
+        self.dtype = working_dtype(images)
+        self.arranged = _dense(filter.permute(self.plan.filter_axes), self.dtype)
+        self.weight = self.arranged.view(-1, *self.plan.taps, depth).permute(0, 3, 1, 2)
+
+    def _convolution_input(self, images: Tensor, band: Band) -> Tensor:
+        images = _dense(images, self.dtype)
+        if band.before:
+            images = resample(images, *band.before)
+        return images.permute(0, 3, 1, 2)
+
+    def forward(self, images: Tensor, bias: Tensor | None, band: Band) -> Tensor:
+        source = self._convolution_input(images, band)
+        result = torch.conv2d(source, self.weight, None if band.after else bias, self.plan.strides)
+        result = result.permute(0, 2, 3, 1)
+        if not band.after:
+            return result
+        summed: Tensor = resample(result, *band.after)
+        return summed if bias is None else summed.add_(bias)
+
+    def backward(
+        self, grad: Tensor, images: Tensor, band: Band, for_images: bool, for_filter: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of the images and of ``weight``, or None for one that is not wanted."""
+        grad = _dense(grad, self.dtype)
+        grad = resample_adjoint(grad, *band.after) if band.after else grad
+        tensors = grad.permute(0, 3, 1, 2), self._convolution_input(images, band), self.weight
+        options = None, self.plan.strides, (0, 0), (1, 1), False, (0, 0), 1
+        grad, weight_grad, _ = _convolution_backward(
+            *tensors, *options, (for_images, for_filter, False)
+        )
+        if for_images:
+            grad = grad.permute(0, 2, 3, 1)
+            grad = resample_adjoint(grad, *band.before) if band.before else grad
+        return grad, weight_grad
 
 
 def forward(
@@ -174,28 +88,18 @@ def forward(
     columns: Sequence[int],
     layout: int,
 ) -> Tensor:
-    plan = _Plan(input, filter, rows, columns, layout)
-    bias = None if bias is None else bias.to(plan.dtype)
+    images = as_nhwc(input, layout)
+    steps = _Steps(images, filter, rows, columns, backward=False)
+    plan, count = steps.plan, images.shape[0]
+    bias = None if bias is None else _dense(bias, steps.dtype)
+    if count and layout != NCHW and plan.fits_one_band(count):
+        return from_nhwc(_dense(steps.forward(images, bias, plan.whole), input.dtype), layout)
 
-    def convolve(band: _Band) -> Tensor:
-        images = plan.convolution_input(band)
-        own_bias = None if band.after else bias
-        result: Tensor = _convolution(images, plan.weight, own_bias, *plan.convolution)
-        result = result.permute(0, 2, 3, 1)
-        if band.after:
-            result = resample(result, *band.after)
-            return result if bias is None else result.add_(bias)
-        return result
-
-    output: Tensor = new_images(
-        input, plan.rows.outputs, plan.columns.outputs, filter.shape[3], layout
-    )
-    bands = plan.bands()
-    if len(bands) == 1 and layout != NCHW and plan.dtype == input.dtype:
-        del output  # It has shown that the result fits in memory, and is not needed.
-        return from_nhwc(convolve(bands[0]), layout)
-    for band in bands:
-        as_nhwc(output, layout)[band.images, band.output_rows] = convolve(band)
+    output: Tensor = new_images(input, *steps.output_shape, layout)
+    for group in plan.image_groups(count):
+        for band in plan.bands:
+            part = steps.forward(images[group, band.input_rows], bias, band)
+            as_nhwc(output, layout)[group, band.output_rows] = part
     return output
 
 
@@ -210,39 +114,40 @@ def backward(
     layout: int,
 ) -> tuple[Tensor, Tensor]:
     """The gradients of the input and the filter. One that is not asked for is empty."""
-    plan = _Plan(input, filter, rows, columns, layout)
-    count, height, width, depth = image_shape(input, layout)
-    grad = as_nhwc(grad, layout)
-    if grad.shape != (count, plan.rows.outputs, plan.columns.outputs, filter.shape[3]):
+    images, grad = as_nhwc(input, layout), as_nhwc(grad, layout)
+    steps = _Steps(images, filter, rows, columns, backward=True)
+    plan, count = steps.plan, images.shape[0]
+    if grad.shape != (count, *steps.output_shape):
         raise ValueError("torch_tfops: the gradient does not have the result's shape")
-    total = torch.promote_types(input.dtype, torch.float32)
+    if count and plan.fits_one_band(count):
+        images_grad, weight_grad = steps.backward(grad, images, plan.whole, for_input, for_filter)
+    else:
+        images_grad, weight_grad = _sum_over_bands(steps, grad, images, for_input, for_filter)
+
     input_grad, filter_grad = input.new_empty(0), filter.new_empty(0)
     if for_input:
-        like = input.new_empty((count, 0, 0, 0), dtype=total)
-        input_grad = new_images(like, height, width, depth, NHWC).zero_()
+        input_grad = from_nhwc(images_grad.to(input.dtype), layout)
     if for_filter:
-        filter_grad = torch.zeros_like(plan.arranged, dtype=total)
-
-    for band in plan.bands():
-        part = _dense(grad[band.images, band.output_rows], plan.dtype)
-        part = resample_adjoint(part, *band.after) if band.after else part
-        images_grad, weight_grad, _ = _convolution_backward(
-            part.permute(0, 3, 1, 2),
-            plan.convolution_input(band),
-            plan.weight,
-            None,
-            *plan.convolution,
-            (for_input, for_filter, False),
-        )
-        if for_input:
-            part = images_grad.permute(0, 2, 3, 1)
-            part = resample_adjoint(part, *band.before) if band.before else part
-            input_grad[band.images, band.input_rows].add_(part)
-        if for_filter:
-            filter_grad += weight_grad.permute(0, 2, 3, 1).reshape(filter_grad.shape)
-
-    if for_input:
-        input_grad = from_nhwc(input_grad.to(input.dtype), layout)
-    if for_filter:
-        filter_grad = _dense(filter_grad.movedim((0, 1, 2, 3), plan.filter_axes), filter.dtype)
+        arranged = weight_grad.permute(0, 2, 3, 1).reshape(steps.arranged.shape)
+        filter_grad = _dense(arranged.movedim((0, 1, 2, 3), plan.filter_axes), filter.dtype)
     return input_grad, filter_grad
+
+
+def _sum_over_bands(
+    steps: _Steps, grad: Tensor, images: Tensor, for_images: bool, for_filter: bool
+) -> tuple[Tensor, Tensor]:
+    count, height, width, depth = images.shape
+    total = torch.promote_types(images.dtype, torch.float32)
+    like = images.new_empty((count if for_images else 0, 0, 0, 0), dtype=total)
+    images_grad = new_images(like, height, width, depth, NHWC).zero_()
+    weight_grad = torch.zeros_like(steps.weight, dtype=total)
+    for group in steps.plan.image_groups(count):
+        for band in steps.plan.bands:
+            rows = group, band.input_rows
+            part = grad[group, band.output_rows]
+            of_images, of_weight = steps.backward(part, images[rows], band, for_images, for_filter)
+            if for_images:
+                images_grad[rows].add_(of_images)
+            if for_filter:
+                weight_grad += of_weight
+    return images_grad, weight_grad

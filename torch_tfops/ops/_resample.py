@@ -10,7 +10,7 @@ from .._library import LIBRARY
 # These run only inside the fused op's kernels, so they need no shape rules or derivatives.
 LIBRARY.define("resample(Tensor input, int[] rows, int[] columns) -> Tensor")
 LIBRARY.define("resample_adjoint(Tensor grad, int[] rows, int[] columns) -> Tensor")
-LIBRARY.define("resample_sources(Tensor like, int[] axis) -> (int, int)")
+LIBRARY.define("resample_sources(int[] axis) -> (int, int)")
 LIBRARY.define("new_images(Tensor like, int height, int width, int channels, int layout) -> Tensor")
 
 resample = torch.ops.torch_tfops.resample.default
@@ -53,11 +53,11 @@ class ResampleAxis(NamedTuple):
         """The axis that resizes and pads all those positions, for a convolution to follow."""
         return ResampleAxis(*self[:7], 1, 1, self.start, self.span, *self[11:])
 
-    def band(self, outputs: slice, like: Tensor) -> "ResampleAxis":
+    def band(self, outputs: slice) -> "ResampleAxis":
         """The axis for some of the outputs, holding only the pixels that they read."""
         start = self.start + outputs.start * self.stride
         fields = (*self[:9], start, outputs.stop - outputs.start)
-        return ResampleAxis(*fields, *_resample_sources(like, (*fields, 0, self.size)))
+        return ResampleAxis(*fields, *_resample_sources((*fields, 0, self.size)))
 
     def positions(self, device: torch.device) -> Tensor:
         """The resized pixel at each position of the span, or -1 beyond the mirrored border."""

@@ -45,7 +45,8 @@ def extract_glimpse(
     """Cut one window out of each image, as ``tf.image.extract_glimpse`` does.
 
     Offsets are truncated to whole pixels, so their gradient is zero. Where a glimpse overhangs its
-    image it is filled; the fill is a constant for the gradient, and ``torch.manual_seed`` repeats it.
+    image it is filled; the fill is a constant for the gradient, and ``torch.manual_seed`` repeats
+    it.
 
     Args:
         input: ``[N, H, W, C]`` or ``[N, C, H, W]``. Floats, or with zero fill any dtype.
@@ -108,8 +109,8 @@ def parse(
             raise ValueError(f"{_OP}: version must be 1 or 2, got {version}")
     elif not (centered and normalized):
         raise ValueError(
-            f"{_OP}: TensorFlow's two ops place glimpses differently unless centered and normalized "
-            "are both true. Pass version=2 for tf.image.extract_glimpse (ExtractGlimpseV2), or "
+            f"{_OP}: TensorFlow's two ops differ unless centered and normalized are both true. "
+            "Pass version=2 for tf.image.extract_glimpse (ExtractGlimpseV2), or "
             "version=1 for tf.compat.v1.image.extract_glimpse (ExtractGlimpse)"
         )
 

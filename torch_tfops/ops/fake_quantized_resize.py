@@ -1,4 +1,4 @@
-"""The quantized resize in a form that trains: floats in and out, with a straight-through gradient."""
+"""The quantized resize in a form that trains: floats, with a straight-through gradient."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -124,7 +124,7 @@ class FakeQuantizedResizeBilinearFunction(NativeFunction):
         clamp = _Clamp(images, low, high, ctx.mode)
         grad = ResizeAdjoint.call(grad, *ctx.geometry)
 
-        def share(clamped: Tensor, follows: Tensor, end: Tensor) -> Tensor:
+        def share(clamped: Tensor, follows: Tensor, end: Tensor) -> Any:
             return (grad.where(clamped, 0).sum(dtype=end.dtype) * follows).to(end.device)
 
         for_images, for_low, for_high = ctx.needs_input_grad[:3]

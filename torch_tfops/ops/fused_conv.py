@@ -89,9 +89,9 @@ def fused_resize_and_pad_conv2d(
     layout = layout_of(input, settings.data_format == "NCHW")
     resizes = resize_axes(OP, "input", input, layout, size, settings.grid)
     _check_weights(input, image_shape(input, layout)[3], filter, bias)
-    taps = image_shape(filter[None, ..., 0], NHWC)[1:3] if torch.jit.is_tracing() else filter.shape
-    rows = resolve_axis(settings, 0, resizes[0], taps[0])
-    columns = resolve_axis(settings, 1, resizes[1], taps[1])
+    taps = filter.shape  # Fixed here, even where the compiler or the tracer would let them vary.
+    rows = resolve_axis(settings, 0, resizes[0], int(taps[0]))
+    columns = resolve_axis(settings, 1, resizes[1], int(taps[1]))
     output: Tensor = FusedResizeAndPadConv2DFunction.call(
         input, filter, bias, rows, columns, layout
     )

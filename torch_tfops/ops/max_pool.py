@@ -73,7 +73,8 @@ def max_pool(
             raise ValueError(
                 f"{_OP}: in NCHW_VECT_C input must be [N, C / 4, H, W, 4], got {list(input.shape)}"
             )
-        return _pool(input.flatten(0, 1), window, step, pads, NHWC).unflatten(0, input.shape[:2])
+        pooled = _pool(input.flatten(0, 1), window, step, pads, NHWC)
+        return pooled.view(*input.shape[:2], *pooled.shape[1:])
     check_tensor(_OP, "input", input, 4, _DTYPES)
     layout = layout_of(input, data_format == "NCHW")
     if window[2] > 1:

@@ -145,12 +145,9 @@ def encode(input: Tensor, *settings: Any) -> Quantized:
 
 def decode(codes: Tensor, *settings: Any) -> Tensor:
     """Run the dequantize op, keeping a channels_last input's memory format."""
-    values: Tensor
-    if codes.ndim == 4 and is_channels_last(codes):
-        values = _Dequantize.call(codes.permute(0, 2, 3, 1), *settings).permute(0, 3, 1, 2)
-    else:
-        values = _Dequantize.call(codes, *settings)
-    return values
+    permutes = codes.ndim == 4 and is_channels_last(codes)
+    values: Tensor = _Dequantize.call(codes.permute(0, 2, 3, 1) if permutes else codes, *settings)
+    return values.permute(0, 3, 1, 2) if permutes else values
 
 
 def widen(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
@@ -168,7 +165,7 @@ def _round(x: Tensor) -> Tensor:
 def _steps(like: Tensor, dtype: torch.dtype) -> Tensor:
     """The number of steps between codes, as a tensor that holds it exactly."""
     exact = torch.float64 if dtype is torch.int32 else torch.float32
-    return like.new_full((), 2 ** (8 * dtype.itemsize), dtype=exact) - 1
+    return like.new_full((), 1 << 8 * dtype.itemsize, dtype=exact).sub(1)
 
 
 class _Elementwise(NativeFunction):

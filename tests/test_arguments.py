@@ -1,0 +1,248 @@
+"""Bad arguments are named, and arguments in any usual form work like clean ones."""
+
+import numpy as np
+import pytest
+import torch
+
+import torch_tfops as tfops
+
+IMAGES = torch.arange(2 * 6 * 7 * 4.0).view(2, 6, 7, 4).sin()
+PADS = [[0, 0], [1, 1], [2, 0], [0, 0]]
+RESIZE = {"images": IMAGES, "size": (5, 9), "min": -1.0, "max": 1.0}
+GOOD = {
+    "extract_image_patches": {
+        "images": IMAGES,
+        "ksizes": 3,
+        "strides": 2,
+        "rates": 1,
+        "padding": "SAME",
+    },
+    "max_pool": {"input": IMAGES, "ksize": 3, "strides": 2, "padding": "SAME"},
+    "fused_resize_and_pad_conv2d": {
+        "input": IMAGES,
+        "size": (5, 9),
+        "paddings": PADS,
+        "filter": torch.ones(3, 3, 4, 2),
+        "mode": "REFLECT",
+        "strides": 2,
+        "padding": "SAME",
+    },
+    "quantized_resize_bilinear": RESIZE,
+    "fake_quantized_resize_bilinear": RESIZE,
+    "extract_glimpse": {
+        "input": IMAGES,
+        "size": (5, 9),
+        "offsets": [[0, 0], [1, 1]],
+        "noise": "zero",
+    },
+    "quantize": {"input": IMAGES, "min_range": -1.0, "max_range": 1.0},
+    "dequantize": {"input": IMAGES.byte(), "min_range": -1.0, "max_range": 1.0},
+}
+
+BAD_WINDOWS = [0, -1, 2**31, 2**70, 2.5, True, "3", None, (2, 0), (1, 2, 3), [2, 2, 2, 1], [[2, 2]]]
+BAD_IMAGES = [IMAGES.numpy(), None, IMAGES.to_sparse()]
+BAD_ENDS = [
+    [0.0, 1.0],
+    torch.zeros(1),
+    np.zeros(2),
+    "0",
+    None,
+    1j,
+    torch.tensor(0.0, device="meta"),
+]
+BAD = {
+    "images": [*BAD_IMAGES, IMAGES[0], IMAGES[None]],
+    "input": BAD_IMAGES,
+    "ksizes": [*BAD_WINDOWS, [1, 2, 2, 2]],
+    "ksize": [*BAD_WINDOWS, [1, 2, 2, 2], [1, 1, 1, 2]],
+    "strides": [*BAD_WINDOWS, [1, 2, 2, 2]],
+    "rates": BAD_WINDOWS,
+    "size": [-1, (3, 2**31), (1, 2, 3), 2.0, "44", None, torch.tensor([2.5, 3])],
+    "padding": ["FULL", "", None, 1, "EXPLICIT"],
+    "mode": ["CONSTANT", None],
+    "paddings": [
+        1,
+        PADS[1:3],
+        [[1, 1]] * 4,
+        [[0, 0], [5, 0], [0, 0], [0, 0]],
+        [[0, 0], [-1, 0], [0, 0], [0, 0]],
+    ],
+    "filter": [
+        torch.ones(3, 3, 5, 2),
+        torch.ones(0, 3, 4, 2),
+        torch.ones(3, 3, 4, 0),
+        torch.ones(3, 4, 2),
+        torch.ones(3, 3, 4, 2).double(),
+        torch.ones(3, 3, 4, 2, device="meta"),
+    ],
+    "offsets": [
+        [0, 0],
+        torch.zeros(3, 2),
+        torch.zeros(2, 2, device="meta"),
+        "ab",
+        None,
+        [[0, 0], [1]],
+        torch.zeros(2, 2, dtype=torch.bool),
+    ],
+    "noise": ["pink", 0],
+    **dict.fromkeys(["min", "max", "min_range", "max_range"], BAD_ENDS),
+}
+
+
+def call(op, **changes):
+    result = getattr(tfops, op)(**GOOD[op] | changes)
+    return result[0] if isinstance(result, tuple) else result
+
+
+@pytest.mark.parametrize(("op", "name"), [(op, name) for op in GOOD for name in GOOD[op]])
+def test_each_bad_argument_is_named(op, name):
+    for value in BAD[name]:
+        with pytest.raises((ValueError, TypeError), match=rf"{op}: .*\b{name}\b"):
+            call(op, **{name: value})
+
+
+@pytest.mark.parametrize(
+    ("op", "changes", "message"),
+    [
+        ("max_pool", {"data_format": "NWHC"}, "data_format"),
+        ("max_pool", {"input": IMAGES[0]}, "input must have 4 dimensions"),
+        ("max_pool", {"input": IMAGES.bool()}, "dtype of input"),
+        ("max_pool", {"ksize": 20, "padding": "VALID"}, "ksize gives a window of 20"),
+        ("max_pool", {"ksize": 2, "padding": PADS}, "smaller than ksize"),
+        ("max_pool", {"ksize": [1, 1, 1, 3], "strides": [1, 1, 1, 3]}, "does not divide 4"),
+        ("max_pool", {"data_format": "NCHW_VECT_C", "input": IMAGES[..., None]}, "C / 4"),
+        (
+            "max_pool",
+            {"input": IMAGES[:, :0], "ksize": 2, "padding": [0, 0, 1, 1] + [0] * 4},
+            "only pad",
+        ),
+        (
+            "extract_image_patches",
+            {"ksizes": [1, 3, 3, 1], "data_format": "NCHW"},
+            r"\[1, 1, height",
+        ),
+        ("extract_image_patches", {"ksizes": 2**31 - 1}, "overflows"),
+        ("fused_resize_and_pad_conv2d", {"size": 0}, "size"),
+        ("fused_resize_and_pad_conv2d", {"input": IMAGES.long()}, "dtype of input"),
+        ("fused_resize_and_pad_conv2d", {"bias": torch.ones(3)}, "bias"),
+        (
+            "fused_resize_and_pad_conv2d",
+            {"filter": torch.ones(8, 3, 4, 2), "padding": "VALID"},
+            "8 taps",
+        ),
+        (
+            "fused_resize_and_pad_conv2d",
+            {"resize_align_corners": 1, "half_pixel_centers": 1},
+            "both",
+        ),
+        ("quantized_resize_bilinear", {"images": IMAGES.to(torch.int8)}, "dtype of images"),
+        ("quantized_resize_bilinear", {"images": IMAGES[:, :0]}, "only the batch"),
+        ("quantized_resize_bilinear", {"size": (0, 3)}, "size"),
+        ("quantized_resize_bilinear", {"size": 2**31 - 1}, "overflows"),
+        ("quantized_resize_bilinear", {"align_corners": "False"}, "align_corners"),
+        ("fake_quantized_resize_bilinear", {"min": 2}, "in order"),
+        ("extract_glimpse", {"centered": False}, "version=2 for tf.image.extract_glimpse"),
+        ("extract_glimpse", {"version": 3}, "version"),
+        ("extract_glimpse", {"uniform_noise": True}, "contradicts"),
+        ("extract_glimpse", {"input": IMAGES.byte(), "noise": "uniform"}, "float input"),
+        ("quantize", {"max_range": float("nan")}, "finite"),
+        ("quantize", {"min_range": torch.tensor(2.0)}, "must not be below"),
+        ("quantize", {"T": torch.int16}, "T must be"),
+        ("quantize", {"round_mode": "HALF_TO_EVEN"}, "SCALED"),
+        ("dequantize", {"input": IMAGES}, "dtype of input"),
+    ],
+)
+def test_messages(op, changes, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(op, **changes)
+
+
+@pytest.mark.filterwarnings("ignore:.*quantize")
+def test_torch_quantized_tensors_point_to_int_repr():
+    with pytest.raises(TypeError, match=r"\.int_repr\(\)"):
+        call(
+            "quantized_resize_bilinear",
+            images=torch.quantize_per_tensor(IMAGES, 1, 0, torch.quint8),
+        )
+
+
+def spellings(value):
+    if isinstance(value, str):
+        return [value.lower(), value.title(), value.encode(), np.str_(value)]
+    if isinstance(value, float):
+        return [int(value), np.float32(value), np.array(value), torch.tensor(value).double()]
+    arrays = [np.array(value), np.array(value, np.uint8), torch.tensor(value)]
+    if isinstance(value, int):
+        four = [1, value, value, 1]
+        return [*arrays, np.int32(value), [value], (value, value), four, torch.tensor(four)]
+    return [*arrays, list(np.array(value)), list(torch.tensor(value))]
+
+
+@pytest.mark.parametrize("op", GOOD)
+def test_usual_forms_work_like_clean_ones(op):
+    for name, value in GOOD[op].items():
+        for other in [] if torch.is_tensor(value) else spellings(value):
+            if name == "offsets" and isinstance(other, list):
+                other = [pair.tolist() for pair in other]
+            assert torch.equal(call(op, **{name: other}), call(op)), (name, other)
+
+
+def test_explicit_paddings_in_each_form():
+    expected = call("max_pool", padding="EXPLICIT", explicit_paddings=np.ravel(PADS))
+    assert torch.equal(call("max_pool", padding="explicit", explicit_paddings=PADS), expected)
+    assert torch.equal(call("max_pool", padding=PADS), expected)
+    assert torch.equal(call("max_pool", explicit_paddings=[]), call("max_pool"))
+
+
+@pytest.mark.parametrize(
+    ("op", "changes"),
+    [
+        ("extract_image_patches", {"ksizes": 10**6}),
+        *((op, {"size": 10**7}) for op in GOOD if "size" in GOOD[op]),
+    ],
+)
+def test_too_large_a_result_fails_at_once(op, changes):
+    with pytest.raises(RuntimeError, match="out of memory: cannot allocate"):
+        call(op, **changes)
+
+
+@pytest.mark.parametrize("data_format", ["NHWC", "NCHW"])
+def test_huge_windows_strides_and_rates_on_a_small_image(data_format):
+    # A kernel whose work followed these numbers would never return.
+    huge, form = 2**31 - 1, {"data_format": data_format}
+    images = IMAGES.clone().requires_grad_()
+    dims = (1, 2) if data_format == "NHWC" else (2, 3)
+    pads = [[huge - 1] * 2 if axis in dims else [0, 0] for axis in range(4)]
+    filter = torch.ones(2, 2, images.shape[3 if data_format == "NHWC" else 1], 1)
+    results = [
+        tfops.max_pool(images, huge, 1, "SAME", **form),
+        tfops.max_pool(images, huge, huge, pads, **form),
+        tfops.max_pool(images, 1, huge, "VALID", **form),
+        tfops.extract_image_patches(images, 3, 1, huge, "SAME", **form),
+        tfops.extract_image_patches(images, 2, huge, 1, "SAME", **form),
+        tfops.fused_resize_and_pad_conv2d(
+            images, huge, pads, filter, "REFLECT", huge, "SAME", **form
+        ),
+    ]
+    assert torch.equal(results[0], images.amax(dims, keepdim=True).expand_as(images))
+    for result in results:
+        (gradient,) = torch.autograd.grad(result.sum(), images)
+        assert (gradient * images).sum().item() == pytest.approx(result.sum().item(), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: tfops.nn.MaxPool(0, 1, "SAME"),
+        lambda: tfops.nn.ExtractImagePatches(2, 1, 1, "FULL"),
+        lambda: tfops.nn.ExtractGlimpse(4, normalized=False),
+        lambda: tfops.nn.QuantizedResizeBilinear(0),
+        lambda: tfops.nn.FakeQuantizedResizeBilinear(4, 1, 0),
+        lambda: tfops.nn.FusedResizeAndPadConv2D(0, 2, 3),
+        lambda: tfops.nn.FusedResizeAndPadConv2D(2, 2, 3, size=2, paddings=PADS),
+        lambda: tfops.nn.FusedResizeAndPadConv2D.from_tensorflow(np.ones((3, 3, 2, 2)), np.ones(3)),
+    ],
+)
+def test_layers_check_their_arguments_when_built(build):
+    with pytest.raises(ValueError, match=r"^\w+: "):
+        build()

@@ -1,0 +1,118 @@
+"""The CUDA library. Results are compared with the CPU kernels', so TensorFlow is not needed."""
+
+import warnings
+
+import cases
+import pytest
+import torch
+from compare import assert_near, assert_same_bits
+from matrix import ENTRIES
+from torch._subclasses import FakeTensorMode
+
+import torch_tfops as tfops
+from torch_tfops import _library
+
+needs_cuda_torch = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _without_tf32():
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield
+
+
+@needs_cuda_torch
+def test_every_native_op_has_a_cuda_kernel():
+    assert tfops.backend_info().cuda_library == "loaded"
+    ops = [op for op in torch._C._dispatch_get_all_op_names() if op.startswith("torch_tfops::")]
+    kernels = {
+        key: {op for op in ops if torch._C._dispatch_has_kernel_for_dispatch_key(op, key)}
+        for key in ("CPU", "CUDA")
+    }
+    assert kernels["CPU"]
+    assert kernels["CUDA"] == kernels["CPU"]
+
+
+@needs_cuda_torch
+def test_without_the_library_the_plain_forms_run_after_one_warning(monkeypatch):
+    monkeypatch.setattr(_library, "_CUDA_LIBRARY", "it was not built")
+    _library._warn_once_without_cuda.cache_clear()
+    with FakeTensorMode(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        images = torch.empty(1, 4, 4, 1, device="cuda")
+        assert not any(_library.has_kernels(images) for _ in range(2))
+    assert sum("TORCH_TFOPS_CUDA=1" in str(warning.message) for warning in caught) == 1
+
+
+@needs_gpu
+@pytest.mark.parametrize("seeds", [range(30), range(30, 240)], ids=["first", "rest"])
+@pytest.mark.parametrize("layout", cases.LAYOUTS)
+@pytest.mark.parametrize("generate", cases.GENERATORS)
+def test_values_and_gradients_match_the_cpu(generate, layout, seeds):
+    for case in map(generate, seeds):
+        *values, gradients = case.run(layout, "cuda")
+        _, expected, expected_gradients = case.run(layout)
+        for value in values:
+            (assert_near if generate is cases.fused else assert_same_bits)(value, expected, case)
+        for ours, theirs in zip(gradients, expected_gradients, strict=True):
+            # Each side rounds its own float32 sum, so in 16 bits they may be one step apart.
+            assert_near(ours, theirs, case, max(1e-5, torch.finfo(ours.dtype).eps))
+        for ours, again in zip(gradients, case.run(layout, "cuda")[2], strict=True):
+            assert_same_bits(ours, again, case)
+
+
+@needs_gpu
+@pytest.mark.parametrize("noise", [1, 2])
+def test_noise_from_the_same_seeds_must_match_the_cpu_first(noise):
+    tensors = torch.rand(3, 70, 50, 5), torch.tensor([[0, 0], [1, -1], [9, 9.0]]), torch.arange(3)
+    rest = noise, (70, 20, 1, 1, 0), (50, 30, 1, 1, 0), 0
+    op = torch.ops.torch_tfops.extract_glimpse
+    assert_near(op(*(t.cuda() for t in tensors), *rest).cpu(), op(*tensors, *rest))
+
+
+@needs_gpu
+@pytest.mark.parametrize("mode", ["MIN_COMBINED", "MIN_FIRST", "SCALED"])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32])
+def test_a_range_may_be_on_either_device(dtype, mode):
+    x, low, high = torch.randn(1001), torch.tensor(-1.3), torch.tensor(0.9)
+    expected = tfops.quantize(x, low, high, dtype, mode)
+    for ends in [(low, high), (low.cuda(), high.cuda())]:
+        actual = tfops.quantize(x.cuda(), *ends, dtype, mode)
+        assert all(torch.equal(a.cpu(), e) for a, e in zip(actual, expected, strict=True))
+        assert_same_bits(tfops.dequantize(*actual, mode).cpu(), tfops.dequantize(*expected, mode))
+
+
+@needs_gpu
+@pytest.mark.parametrize("entry", [entry for entry in ENTRIES if entry.smooth], ids=str)
+def test_second_derivatives(entry):
+    function, inputs = entry.function("NHWC", torch.float64, shape=(1, 3, 4))
+    inputs = tuple(tensor.detach().cuda().requires_grad_() for tensor in inputs)
+    assert torch.autograd.gradgradcheck(function, inputs, check_fwd_over_rev=True)
+
+
+@needs_gpu
+@pytest.mark.parametrize("entry", ENTRIES, ids=str)
+def test_capture_in_a_graph_on_a_side_stream(entry):
+    function, inputs = entry.function()
+    inputs = tuple(tensor.detach().cuda().requires_grad_() for tensor in inputs)
+
+    def step():
+        result = function(*inputs)
+        return result.detach(), torch.autograd.grad(result.square().sum(), inputs)
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph, stream=stream):
+        captured = step()
+    inputs[0].detach().normal_()
+    graph.replay()
+    torch.testing.assert_close(captured, step())
+
+
+@needs_gpu
+def test_tensors_on_different_devices_are_named():
+    with pytest.raises(ValueError, match="offsets is on cpu, but input is on cuda:0"):
+        tfops.extract_glimpse(torch.zeros(1, 4, 4, 1).cuda(), 2, torch.zeros(1, 2))

@@ -1,0 +1,121 @@
+"""How the fused convolution divides its work: the order of its steps, and its bands.
+
+Resizing and padding are linear and treat all channels alike, so along each axis they can come
+before the filter or after it. After it, the filter runs at the input's resolution, with its taps
+along that axis as extra output channels, which the resampling then shifts and sums. That divides
+the products by the scale. Large work goes in bands, so no large intermediate image exists whole.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ._resample import ResampleAxis
+
+# A band's intermediates should stay in the last-level cache; a GPU wants few, large launches.
+CPU_BAND_ELEMENTS = 1 << 21
+GPU_BAND_ELEMENTS = 1 << 26
+# Neighboring bands both need a window's worth of rows, so a band is at least this many tall.
+LEAST_BAND_WINDOWS = 6
+
+# What it costs to write an intermediate element and read it back, counted in the convolution's
+# multiply-adds. Those are slower in the backward pass.
+_FORWARD_ELEMENT_COST, _BACKWARD_ELEMENT_COST = 40, 16
+# Convolutions compute output channels in groups of about this many.
+_CHANNEL_GROUP = 16
+
+# For the rows and for the columns, whether the filter comes first.
+Order = tuple[bool, bool]
+ORDERS: list[Order] = [(False, False), (False, True), (True, False), (True, True)]
+
+Axes = tuple[ResampleAxis, ResampleAxis]
+
+
+class Band(NamedTuple):
+    """Some output rows, and the resampling on each side of their convolution."""
+
+    input_rows: slice
+    output_rows: slice
+    before: Axes | None
+    after: Axes | None
+
+
+class Plan:
+    """The cheapest order for one geometry, and what follows from it."""
+
+    def __init__(
+        self, axes: Axes, depth: int, out_depth: int, on_cpu: bool, backward: bool
+    ) -> None:
+        self.axes = axes
+        element_cost = _BACKWARD_ELEMENT_COST if backward else _FORWARD_ELEMENT_COST
+        _, self._read, self._written, self.order = min(
+            _estimate(order, axes, depth, out_depth, element_cost) for order in ORDERS
+        )
+        self._budget = CPU_BAND_ELEMENTS if on_cpu else GPU_BAND_ELEMENTS
+
+        first = [axis for axis in (0, 1) if self.order[axis]]
+        # Takes [kh, kw, in, out] to [taps that come first, out, the other taps, in].
+        self.filter_axes = (*first, 3, *(axis for axis in (0, 1) if axis not in first), 2)
+        self.taps = [1 if i in first else axis.taps for i, axis in enumerate(axes)]
+        self.strides = [1 if i in first else axis.stride for i, axis in enumerate(axes)]
+        self.whole = self._band(axes[0], slice(None), slice(None))
+
+    def fits_one_band(self, count: int) -> bool:
+        # If the convolution's result is the op's, bands would only add a copy of it.
+        written = self._written if any(self.order) else self._written // 4
+        return count * (self._read + written) <= self._budget
+
+    def image_groups(self, count: int) -> list[slice]:
+        return _split(count, self._budget // (self._read + self._written))
+
+    @functools.cached_property
+    def bands(self) -> list[Band]:
+        """Those of each group of images."""
+        rows = self.axes[0]
+        shared = rows.taps + 2 * -(-rows.resized // rows.size)
+        least = LEAST_BAND_WINDOWS * shared // rows.stride if self.order[0] else rows.taps
+        fitting = rows.outputs * self._budget // (self._read + self._written)
+        parts = [(rows.band(part), part) for part in _split(rows.outputs, max(least, fitting))]
+        return [self._band(axis, axis.held, part) for axis, part in parts]
+
+    def _band(self, rows: ResampleAxis, input_rows: slice, output_rows: slice) -> Band:
+        before, after = [], []
+        for first, axis in zip(self.order, (rows, self.axes[1]), strict=True):
+            held = axis.held_end - axis.held_begin
+            before.append(ResampleAxis.identity(held) if first else axis.without_taps())
+            after.append(axis if first else ResampleAxis.identity(axis.outputs))
+        return Band(
+            input_rows,
+            output_rows,
+            None if all(self.order) else (before[0], before[1]),
+            (after[0], after[1]) if any(self.order) else None,
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def plan_for(
+    rows: Sequence[int], columns: Sequence[int], depth: int, out_depth: int, *settings: bool
+) -> Plan:
+    return Plan((ResampleAxis(*rows), ResampleAxis(*columns)), depth, out_depth, *settings)
+
+
+def _estimate(
+    order: Order, axes: Axes, depth: int, out_depth: int, element_cost: int
+) -> tuple[int, int, int, Order]:
+    """For one image: the cost, and the elements that the convolution reads and writes."""
+    read = written = taps = 1
+    for first, axis in zip(order, axes, strict=True):
+        if first:
+            read, written, out_depth = read * axis.size, written * axis.size, out_depth * axis.taps
+        else:
+            read, written, taps = read * axis.span, written * axis.outputs, taps * axis.taps
+    products = written * taps * depth * -(-out_depth // _CHANNEL_GROUP) * _CHANNEL_GROUP
+    read, written = read * depth, written * out_depth
+    intermediates = (0 if all(order) else read) + (written if any(order) else 0)
+    return products + element_cost * intermediates, read, written, order
+
+
+def _split(total: int, most: int) -> list[slice]:
+    """Nearly equal parts of at most ``most``, but at least 1."""
+    parts = -(-total // max(most, 1))
+    return [slice(total * part // parts, total * (part + 1) // parts) for part in range(parts)]
