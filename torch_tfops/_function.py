@@ -145,7 +145,8 @@ class NativeFunction(torch.autograd.Function):
     def _default_kernel(cls, *args: Any) -> Any:
         run = cls.kernel if cls.kernel and has_kernels(args[0]) else cls.portable or cls.kernel
         assert run is not None
-        with torch._C._DisableAutocast():
+        # A result that autograd took for a view could not be changed in place.
+        with torch._C._DisableAutocast(), torch._C._AutoDispatchBelowADInplaceOrView():
             return run(*args)
 
     @classmethod
