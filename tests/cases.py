@@ -20,6 +20,7 @@ class Case:
     op: str
     images: torch.Tensor
     arguments: dict
+    output: int = 0  # Which one counts, if there are several.
 
     def __repr__(self):
         shown = {k: list(v.shape) if torch.is_tensor(v) and v.ndim else v for k, v in self.items()}
@@ -31,21 +32,26 @@ class Case:
     @property
     def differentiable(self):
         """The names of the tensors that get a gradient."""
-        if not (self.images.is_floating_point() or self.images.is_complex()):
+        if self.output or not (self.images.is_floating_point() or self.images.is_complex()):
             return []
-        return [k for k, v in self.items() if k in ("images", "filter", "bias") and v is not None]
+        return [
+            k
+            for k, v in self.items()
+            if k in ("images", "filter", "bias", "boxes") and torch.is_tensor(v)
+        ]
 
     def call(self, layout="NHWC", **replaced):
         """Calls the op in `layout`, with NHWC tensors going in and coming out."""
         arguments = dict(self.items()) | replaced
         images = arguments.pop("images")
         if layout != "NHWC":
-            arguments = {name: to_nchw(name, value) for name, value in arguments.items()}
+            arguments = {name: to_nchw(value) for name, value in arguments.items()}
             memory = torch.contiguous_format if layout == "NCHW" else torch.channels_last
             images = images.permute(0, 3, 1, 2).contiguous(memory_format=memory)
-            arguments["data_format"] = "NCHW"
+            if self.op != "mirror_pad":
+                arguments["data_format"] = "NCHW"
         result = getattr(tfops, self.op)(images, **arguments)
-        result = result[0] if isinstance(result, tuple) else result
+        result = result[self.output] if isinstance(result, tuple) else result
         return result if layout == "NHWC" else result.permute(0, 2, 3, 1)
 
     def run(self, layout="NHWC", device="cpu"):
@@ -60,10 +66,10 @@ class Case:
         return plain, result.detach().cpu(), [gradient.cpu() for gradient in gradients]
 
 
-def to_nchw(name, value):
-    if name in ("ksize", "ksizes", "strides", "rates", "paddings", "explicit_paddings") and value:
-        return [value[axis] for axis in (0, 3, 1, 2)]
-    return value
+def to_nchw(value):
+    """Every list of four is in the order of the data format."""
+    is_four = isinstance(value, list) and len(value) == 4
+    return [value[axis] for axis in (0, 3, 1, 2)] if is_four else value
 
 
 def upstream(result):
@@ -203,4 +209,178 @@ def fake_quantized(seed):
     return Case("fake_quantized_resize_bilinear", images, arguments)
 
 
-GENERATORS = [patches, pooling, resize, fused, glimpse, fake_quantized]
+def other_resize(op, dtypes, grids=GRIDS):
+    def generate(seed):
+        rng = random.Random(seed)
+        images = random_images(rng, rng.choice(dtypes), 16)
+        flags = zip(["align_corners", "half_pixel_centers"], rng.choice(grids), strict=False)
+        return Case(op, images, {"size": target_size(rng, images), **dict(flags)})
+
+    generate.__name__ = op
+    return generate
+
+
+bilinear = other_resize("resize_bilinear", [torch.float32] * 3 + [torch.uint8, torch.int32])
+nearest = other_resize("resize_nearest_neighbor", [*FLOATS, torch.uint8, torch.int64])
+bicubic = other_resize("resize_bicubic", [torch.float32] * 3 + [torch.uint8])
+area = other_resize("resize_area", [torch.float32] * 3 + [torch.uint8], [[False], [True]])
+
+
+def mirror(seed):
+    rng = random.Random(seed)
+    images = random_images(rng, rng.choice([*FLOATS, *FLOATS, torch.uint8, torch.int64]), 10)
+    mode = rng.choice(["REFLECT", "SYMMETRIC"])
+    longest = [min(n - (mode == "REFLECT"), rng.choice([0, 0, 2, 30])) for n in images.shape]
+    pads = [[rng.randint(0, most) for _ in "ab"] for most in longest]
+    return Case("mirror_pad", images, {"paddings": pads, "mode": mode})
+
+
+def average(seed):
+    case, rng = pooling(seed), random.Random(seed)
+    if case.arguments.pop("explicit_paddings", None):
+        case.arguments["padding"] = "SAME"
+    return Case("avg_pool", random_tensor(rng, case.images.shape, torch.float32), case.arguments)
+
+
+def argmax(seed):
+    case, rng = pooling(seed), random.Random(seed)
+    arguments = average(seed).arguments | {"include_batch_in_index": rng.random() < 0.5}
+    holes = [torch.nan] if case.images.is_floating_point() else []
+    images = sprinkle(rng, case.images, holes, rng.choice([0, 0.2]))
+    return Case("max_pool_with_argmax", images, arguments, output=seed % 2)
+
+
+def convolution(seed, op="conv2d"):
+    rng = random.Random(seed)
+    images = random_images(rng, torch.float32, 10)
+    taps, depth = pair(rng, [1, 2, 3, 3, 4, 5]), images.shape[3]
+    # TensorFlow's CPU kernels take either strides or dilations.
+    strides, dilations = pair(rng, [1, 2, 2, 3]), (1, 1)
+    if rng.random() < 0.3:
+        strides, dilations = (1, 1), pair(rng, [2, 3])
+    padding = rng.choice(["SAME", "SAME", "VALID", "EXPLICIT"])
+    pads = [[rng.randint(0, 4) * (padding == "EXPLICIT") for _ in "ab"] for _ in "yx"]
+    sizes = zip(taps, dilations, images.shape[1:3], pads, strict=True)
+    if any((k - 1) * d >= n + sum(p) for k, d, n, p in sizes):
+        padding = "SAME"
+    groups = (
+        rng.choice([g for g in (1, 1, 1, 2, 3, depth) if depth % g == 0]) if op == "conv2d" else 1
+    )
+    shape = (*taps, depth // groups, groups * rng.choice([1, 2, 3, 8]))
+    channels = {"conv2d": shape[3], "depthwise_conv2d": depth * shape[3]}.get(op, depth)
+    arguments = {
+        "filter": random_tensor(rng, shape, torch.float32),
+        "strides": [1, *strides, 1],
+        "padding": [[0, 0], *pads, [0, 0]] if padding == "EXPLICIT" else padding,
+        "dilations": [1, *dilations, 1],
+        "bias": rng.choice([None, random_tensor(rng, (channels,), torch.float32)]),
+    }
+    return Case(op, images, arguments)
+
+
+def depthwise(seed):
+    return convolution(seed, "depthwise_conv2d")
+
+
+def transposed(seed):
+    case = convolution(seed, "conv2d_transpose")
+    convolved = tfops.conv2d(case.images, **case.arguments | {"bias": None})
+    images = random_tensor(random.Random(seed), convolved.shape, torch.float32)
+    return Case(case.op, images, case.arguments | {"output_shape": list(case.images.shape)})
+
+
+def fused_pad(seed):
+    case = fused(seed)
+    arguments = {
+        k: v
+        for k, v in case.arguments.items()
+        if k not in ("resize_align_corners", "half_pixel_centers")
+    }
+    shape = (len(case.images), *arguments.pop("size"), case.images.shape[3])
+    return Case(
+        "fused_pad_conv2d", random_tensor(random.Random(seed), shape, torch.float32), arguments
+    )
+
+
+def to_depth(seed):
+    rng = random.Random(seed)
+    block = rng.choice([2, 2, 3, 4])
+    shape = (
+        rng.randint(1, 3),
+        block * rng.randint(1, 5),
+        block * rng.randint(1, 5),
+        rng.randint(1, 9),
+    )
+    images = random_tensor(rng, shape, rng.choice([*FLOATS, torch.uint8, torch.int64]))
+    return Case("space_to_depth", images, {"block_size": block})
+
+
+def from_depth(seed):
+    case = to_depth(seed)
+    return Case("depth_to_space", case.call(), case.arguments)
+
+
+def to_batch(seed):
+    rng = random.Random(seed)
+    images = random_images(rng, rng.choice([torch.float32, torch.float64, torch.int32]), 8)
+    blocks, pads = [rng.randint(1, 4) for _ in range(rng.choice([1, 2, 2]))], []
+    for size, block in zip(images.shape[1:], blocks, strict=False):
+        before = rng.randint(0, 3)
+        pads.append([before, -(size + before) % block])
+    return Case("space_to_batch_nd", images, {"block_shape": blocks, "paddings": pads})
+
+
+def from_batch(seed):
+    case = to_batch(seed)
+    images = random_tensor(random.Random(seed), case.call().shape, case.images.dtype)
+    blocks, crops = case.arguments.values()
+    return Case("batch_to_space_nd", images, {"block_shape": blocks, "crops": crops})
+
+
+def crops(seed):
+    rng = random.Random(seed)
+    images, count = (
+        random_images(rng, rng.choice([torch.float32] * 4 + [torch.uint8]), 12),
+        rng.randint(1, 6),
+    )
+    boxes = random_tensor(rng, (count, 4), torch.float32) * 0.35 + 0.5
+    arguments = {
+        # Samples exactly on the border have no derivative, so such boxes are no tensor.
+        "boxes": tuple(boxes.clamp(0, 1).tolist()) if rng.random() < 0.4 else boxes,
+        "box_indices": torch.tensor([rng.randrange(len(images)) for _ in boxes], dtype=torch.int32),
+        "crop_size": pair(rng, [1, 2, 3, 7, 14]),
+        "method": rng.choice(["bilinear", "bilinear", "nearest"]),
+        "extrapolation_value": rng.choice([0.0, -1.5]),
+    }
+    return Case("crop_and_resize", images, arguments)
+
+
+def normalization(seed):
+    rng = random.Random(seed)
+    arguments = {
+        "depth_radius": rng.choice([0, 1, 2, 4, 5, 11]),
+        "beta": rng.choice([0.5, 0.75, 1]),
+    }
+    arguments |= {"bias": rng.uniform(1, 2), "alpha": rng.choice([1e-4, 0.1, 1])}
+    return Case("local_response_normalization", random_images(rng, torch.float32, 6), arguments)
+
+
+def combined(seed):
+    case, rng = patches(seed), random.Random(seed)
+    images = random_tensor(rng, case.call().shape, rng.choice([torch.float32, torch.float64]))
+    options = {"size": case.images.shape[1:3], "reduction": rng.choice(["sum", "mean"])}
+    return Case("combine_image_patches", images, case.arguments | options)
+
+
+# Those that must match bit for bit, those that sum on their own, and those that use a convolution.
+EXACT = [patches, pooling, resize, glimpse, fake_quantized, bilinear, nearest, mirror, argmax]
+EXACT += [to_depth, from_depth, to_batch, from_batch]
+SUMS = [bicubic, area, average, crops, normalization, combined]
+CONVOLUTIONS = [fused, fused_pad, convolution, depthwise, transposed]
+GENERATORS = [*EXACT, *SUMS, *CONVOLUTIONS]
+# The others are made of torch's ops alone, which are the same on every instruction set.
+NATIVE = [
+    g
+    for g in GENERATORS
+    if g not in (to_depth, from_depth, to_batch, from_batch, normalization, *CONVOLUTIONS[2:])
+]

@@ -83,7 +83,7 @@ def mutated(rng, value):
 def calls(rng):
     """An endless supply of functions, each with arguments that may have been spoiled."""
     for seed in itertools.count():
-        case = rng.choice(cases.GENERATORS)(seed)
+        case = rng.choice(cases.NATIVE)(seed)
         if case.images.numel() > 3000:
             continue
         tfops.set_instruction_set(rng.choice(tfops.backend_info().available_instruction_sets))
@@ -93,7 +93,9 @@ def calls(rng):
 
         def public(images, *values, case=case, layout=layout):
             arguments = dict(zip(case.arguments, values, strict=True))
-            cases.Case(case.op, images, arguments).run(layout if images.ndim == 4 else "NHWC")
+            cases.Case(case.op, images, arguments, case.output).run(
+                layout if images.ndim == 4 else "NHWC"
+            )
 
         targets = [(public, [value for _, value in case.items()]), *native_calls(case, layout)]
         for function, args in targets * 6:

@@ -13,20 +13,50 @@ CHANNELS = 4
 class Model(torch.nn.Module):
     """A layer with the same signature as all the others: tensors in, one tensor out."""
 
-    def __init__(self, layer, constants):
+    def __init__(self, layer, arguments):
         super().__init__()
-        self.layer, self.constants = layer, constants
+        self.layer, self.arguments = layer, arguments
 
-    def forward(self, images, offsets=None):
-        result = self.layer(images, *(self.constants if offsets is None else [offsets]))
+    def forward(self, images, places=None):
+        result = self.layer(*self.arguments(self.layer, images, places))
         return result[0] if isinstance(result, tuple) else result
+
+
+def _images(layer, images, places):
+    return (images,)
+
+
+def _with_range(layer, images, places):
+    return images, 0.0, 1.0
+
+
+def _with_offsets(layer, images, places):
+    return images, places
+
+
+def _with_boxes(layer, images, places):
+    return images, places, torch.arange(images.shape[0], device=images.device)
+
+
+def _as_patches(layer, images, places):
+    height, width = images.shape[1:3] if layer.data_format == "NHWC" else images.shape[2:]
+    return images, (height + 1, 2 * width)
+
+
+def _doubled(layer, images, places):
+    """For layers that need even sizes."""
+    for dim in (0, 1, 2) if layer.data_format == "NHWC" else (0, 2, 3):
+        images = torch.cat([images, images], dim)
+    return (images,)
 
 
 @dataclass
 class Entry:
     name: str
     layer: Callable  # Takes data_format.
-    constants: tuple = ()  # What the layer takes after the images, if that is not offsets.
+    arguments: Callable = _images  # What to call the layer with.
+    places: int = 0  # How many numbers say where to look in each image.
+    native: bool = True  # Whether it has ops of its own, or only torch's.
     smooth: bool = True  # Whether finite differences give its derivative.
 
     def __str__(self):
@@ -34,7 +64,7 @@ class Entry:
 
     def model(self, data_format="NHWC", dtype=torch.float32):
         torch.manual_seed(0)
-        model = Model(self.layer(data_format), self.constants).to(dtype)
+        model = Model(self.layer(data_format), self.arguments).to(dtype)
         for parameter in model.parameters():
             torch.nn.init.normal_(parameter)
         return model
@@ -43,8 +73,8 @@ class Entry:
         generator = torch.Generator().manual_seed(seed)
         images = torch.randn(*shape, CHANNELS, dtype=dtype, generator=generator)
         images = images if data_format == "NHWC" else images.permute(0, 3, 1, 2).contiguous()
-        offsets = torch.rand(shape[0], 2, dtype=dtype, generator=generator) * 2 - 1
-        return (images, offsets) if self.name == "glimpse" else (images,)
+        places = torch.rand(shape[0], self.places, dtype=dtype, generator=generator) * 1.2 - 0.1
+        return (images, places) if self.places else (images,)
 
     def function(self, data_format="NHWC", dtype=torch.float32, shape=(3, 9, 11)):
         """A pure function of the inputs and the parameters, and leaf tensors to call it with."""
@@ -58,11 +88,21 @@ class Entry:
         return function, tuple(t.detach().requires_grad_() for t in (*inputs, *parameters.values()))
 
 
+def _pads(data_format):
+    pads = [[0, 0], [1, 1], [2, 1], [0, 0]]
+    return pads if data_format == "NHWC" else [pads[axis] for axis in (0, 3, 1, 2)]
+
+
 def _fused(data_format):
-    pads = [[0, 0], [1, 2], [2, 1], [0, 0]]
-    pads = pads if data_format == "NHWC" else [pads[axis] for axis in (0, 3, 1, 2)]
     return nn.FusedResizeAndPadConv2D(
-        CHANNELS, 2, (3, 2), (7, 6), pads, strides=(2, 1), padding="SAME", data_format=data_format
+        CHANNELS,
+        2,
+        (3, 2),
+        (7, 6),
+        _pads(data_format),
+        strides=(2, 1),
+        padding="SAME",
+        data_format=data_format,
     )
 
 
@@ -77,7 +117,58 @@ ENTRIES = [
     Entry("wide_pool", lambda f: nn.MaxPool((2, 200), (1, 2), "SAME", data_format=f)),
     Entry("channel_pool", _channel_pool),
     Entry("fused", _fused),
-    Entry("resize", lambda f: nn.QuantizedResizeBilinear((7, 6), data_format=f), (0.0, 1.0)),
-    Entry("glimpse", lambda f: nn.ExtractGlimpse((3, 4), noise="zero", data_format=f)),
+    Entry("resize", lambda f: nn.QuantizedResizeBilinear((7, 6), data_format=f), _with_range),
+    Entry(
+        "glimpse",
+        lambda f: nn.ExtractGlimpse((3, 4), noise="zero", data_format=f),
+        _with_offsets,
+        2,
+    ),
     Entry("fake", lambda f: nn.FakeQuantizedResizeBilinear(6, -1, 1, data_format=f), smooth=False),
+    Entry("bilinear", lambda f: nn.ResizeBilinear((7, 6), half_pixel_centers=True, data_format=f)),
+    Entry("nearest", lambda f: nn.ResizeNearestNeighbor((7, 6), align_corners=True, data_format=f)),
+    Entry("bicubic", lambda f: nn.ResizeBicubic((7, 6), half_pixel_centers=True, data_format=f)),
+    Entry("area", lambda f: nn.ResizeArea((7, 6), data_format=f)),
+    Entry("mirror", lambda f: nn.MirrorPad(_pads(f), "SYMMETRIC")),
+    Entry("average", lambda f: nn.AvgPool(3, 2, "SAME", data_format=f)),
+    Entry("argmax", lambda f: nn.MaxPoolWithArgmax(3, 2, "SAME", data_format=f)),
+    Entry(
+        "conv",
+        lambda f: nn.Conv2D(CHANNELS, 6, 3, 2, "SAME", groups=2, data_format=f),
+        native=False,
+    ),
+    Entry(
+        "depthwise",
+        lambda f: nn.DepthwiseConv2D(CHANNELS, 3, padding="SAME", data_format=f),
+        native=False,
+    ),
+    Entry(
+        "transposed",
+        lambda f: nn.Conv2DTranspose(CHANNELS, 2, 3, 2, "SAME", data_format=f),
+        native=False,
+    ),
+    Entry("fused_pad", lambda f: nn.FusedPadConv2D(CHANNELS, 2, 3, _pads(f), data_format=f)),
+    Entry("from_depth", lambda f: nn.DepthToSpace(2, data_format=f), native=False),
+    Entry("to_depth", lambda f: nn.SpaceToDepth(2, data_format=f), _doubled, native=False),
+    Entry(
+        "to_batch",
+        lambda f: nn.SpaceToBatchND([2], [[1, 1]], data_format=f),
+        _doubled,
+        native=False,
+    ),
+    Entry(
+        "from_batch",
+        lambda f: nn.BatchToSpaceND([2], [[1, 0]], data_format=f),
+        _doubled,
+        native=False,
+    ),
+    Entry("crops", lambda f: nn.CropAndResize((3, 4), data_format=f), _with_boxes, 4),
+    Entry(
+        "lrn", lambda f: nn.LocalResponseNormalization(depth_radius=2, data_format=f), native=False
+    ),
+    Entry(
+        "combine",
+        lambda f: nn.CombineImagePatches(1, 2, (1, 2), 1, "VALID", data_format=f),
+        _as_patches,
+    ),
 ]

@@ -58,18 +58,26 @@ def float_resize(images, size, align_corners, half_pixel_centers):
             align_corners=align_corners,
             half_pixel_centers=half_pixel_centers,
         )
-    # Only the quantized op takes both flags. Resizing an identity matrix shows its weights.
+
+    def op(images, size):  # Only the quantized op takes both flags.
+        flags = {"align_corners": True, "half_pixel_centers": True}
+        return tf.raw_ops.QuantizedResizeBilinear(images=images, size=size, min=0, max=0, **flags)[
+            0
+        ]
+
+    return separable(op, images, size)
+
+
+def separable(op, images, size):
+    """A resize as two matrix products. Resizing an identity matrix shows its weights."""
     rows, columns = (
-        tf.raw_ops.QuantizedResizeBilinear(
-            images=tf.eye(n)[None, :, None],
-            size=[m, 1],
-            min=0,
-            max=0,
-            align_corners=True,
-            half_pixel_centers=True,
-        )[0][0, :, 0]
+        op(tf.eye(n)[None, :, None], [m, 1])[0, :, 0]
         for n, m in zip(images.shape[1:3], size, strict=True)
     )
+    return along_both_axes(rows, columns, images)
+
+
+def along_both_axes(rows, columns, images):
     return tf.einsum("xw,nywc->nyxc", columns, tf.einsum("yh,nhwc->nywc", rows, images))
 
 
@@ -114,7 +122,7 @@ def fused_resize_and_pad_conv2d(
         padded = tf.pad(padded, [[span, span] if a == axis else [0, 0] for a in range(4)])
         padded = tf.gather(padded, tf.range(span) + span - lead, axis=axis)
     result = with_gradient_of(tf.nn.conv2d(padded, filter, arguments["strides"], "VALID"), value)
-    return result if bias is None else result + bias
+    return plus(result, bias)
 
 
 def extract_glimpse(images, version, **arguments):
@@ -128,11 +136,147 @@ def extract_glimpse(images, version, **arguments):
     return value
 
 
+def resize_bilinear(images, **arguments):
+    return tf.raw_ops.ResizeBilinear(images=images, **arguments)
+
+
+def resize_nearest_neighbor(images, **arguments):
+    return tf.raw_ops.ResizeNearestNeighbor(images=images, **arguments)
+
+
+def resize_bicubic(images, **arguments):
+    return tf.raw_ops.ResizeBicubic(images=images, **arguments)
+
+
+def resize_area(images, size, **grid):
+    def op(images, size):
+        return tf.raw_ops.ResizeArea(images=images, size=size, **grid)
+
+    return with_gradient_of(separable(op, tf.cast(images, tf.float32), size), op(images, size))
+
+
+def mirror_pad(images, paddings, mode):
+    return tf.pad(images, paddings, mode)
+
+
+def avg_pool(images, **arguments):
+    value = tf.nn.avg_pool2d(images, **arguments)
+    if all(np.less_equal(arguments["ksize"], images.shape)):
+        return value
+    # TensorFlow's gradient is wrong for a window larger than the image. Its values are right.
+    rows, columns = (
+        tf.nn.avg_pool1d(
+            tf.eye(images.shape[axis])[None],
+            *(arguments[name][axis] for name in ("ksize", "strides")),
+            "SAME",
+        )[0]
+        for axis in (1, 2)
+    )
+    return with_gradient_of(along_both_axes(rows, columns, images), value)
+
+
+def max_pool_with_argmax(images, **arguments):
+    return tf.nn.max_pool_with_argmax(images, **arguments)
+
+
+def plus(result, bias):
+    return result if bias is None else result + bias
+
+
+def dilated(filter, dilations):
+    """The filter with zeros between its taps. TensorFlow's CPU gradients know no dilations."""
+    for axis in (0, 1):
+        taps, rate = filter.shape[axis], dilations[axis + 1]
+        spread = tf.one_hot(tf.range(taps) * rate, (taps - 1) * rate + 1)
+        filter = tf.experimental.numpy.moveaxis(
+            tf.tensordot(spread, filter, [[0], [axis]]), 0, axis
+        )
+    return filter
+
+
+def conv2d(images, filter, bias, dilations, **arguments):
+    # Nor do they know groups.
+    groups = images.shape[3] // filter.shape[2]
+    parts = zip(
+        tf.split(images, groups, 3), tf.split(dilated(filter, dilations), groups, 3), strict=True
+    )
+    chain = tf.concat([tf.nn.conv2d(*part, **arguments) for part in parts], 3)
+    value = tf.nn.conv2d(images, filter, dilations=dilations, **arguments)
+    return plus(with_gradient_of(chain, value), bias)
+
+
+def depthwise_conv2d(images, filter, bias, strides, padding, dilations):
+    grouped = tf.reshape(filter, [*filter.shape[:2], 1, -1])
+    chain = conv2d(images, grouped, None, strides=strides, padding=padding, dilations=dilations)
+    if strides[1] == strides[2]:  # All that TensorFlow's own op takes.
+        chain = with_gradient_of(
+            chain,
+            tf.nn.depthwise_conv2d(images, filter, strides, padding, dilations=dilations[1:3]),
+        )
+    return plus(chain, bias)
+
+
+def conv2d_transpose(images, filter, bias, dilations, **arguments):
+    return plus(tf.nn.conv2d_transpose(images, dilated(filter, dilations), **arguments), bias)
+
+
+def fused_pad_conv2d(images, filter, bias, **arguments):
+    value = [
+        tf.raw_ops.FusedPadConv2D(input=image[None], filter=filter, **arguments) for image in images
+    ]
+    chain = fused_resize_and_pad_conv2d(
+        images, images.shape[1:3], filter, None, False, False, **arguments
+    )
+    return plus(with_gradient_of(chain, tf.concat(value, 0)), bias)
+
+
+def space_to_depth(images, block_size):
+    return tf.nn.space_to_depth(images, block_size)
+
+
+def depth_to_space(images, block_size):
+    return tf.nn.depth_to_space(images, block_size)
+
+
+def space_to_batch_nd(images, **arguments):
+    return tf.space_to_batch(images, **arguments)
+
+
+def batch_to_space_nd(images, **arguments):
+    return tf.batch_to_space(images, **arguments)
+
+
+def crop_and_resize(images, boxes, **arguments):
+    boxes = tf.convert_to_tensor(boxes, tf.float32)
+    if arguments["method"] == "nearest":  # TensorFlow gives these boxes the bilinear gradient.
+        boxes = tf.stop_gradient(boxes) + 0 * boxes
+    return tf.image.crop_and_resize(images, boxes, **arguments)
+
+
+def local_response_normalization(images, **arguments):
+    return tf.nn.local_response_normalization(images, **arguments)
+
+
+def combine_image_patches(images, size, reduction, **arguments):
+    """The recipe that TensorFlow's users know: the gradient of the extraction."""
+    channels = images.shape[3] // np.prod(arguments["ksizes"])
+    zeros = tf.zeros([len(images), *size, channels], images.dtype)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(zeros)
+        patches = extract_image_patches(zeros, **arguments)
+    counts = tf.maximum(tape.gradient(patches, zeros), 1)
+    return tape.gradient(patches, zeros, images) / (counts if reduction == "mean" else 1)
+
+
 @functools.cache
 def expected(generate, seed):
     """The value of one case, and its gradients, which are summed in at least float32."""
     case = generate(seed)
-    op = globals()[case.op]
+
+    def op(**arguments):
+        result = globals()[case.op](**arguments)
+        return result[case.output] if isinstance(result, tuple) else result
+
     arguments = {k: to_tf(v) if torch.is_tensor(v) else v for k, v in case.items()}
     value = to_torch(op(**arguments))
     if not case.differentiable:

@@ -71,7 +71,7 @@ def check(variant, folder, calls):
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
     # The CUDA sources have no instruction sets, and the plain forms are no native code.
-    skipped = "portable or fresh or transforms" + " or avx" * (variant == "cuda")
+    skipped = "portable or composed or fresh or transforms" + " or avx" * (variant == "cuda")
     tests = [ROOT / "tests" / name for name in TESTS]
     for command in (
         ["-c", f"import torch_tfops as t; assert t.__file__.startswith({str(folder)!r})"],

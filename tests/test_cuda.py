@@ -54,7 +54,7 @@ def test_values_and_gradients_match_the_cpu(generate, layout, seeds):
         *values, gradients = case.run(layout, "cuda")
         _, expected, expected_gradients = case.run(layout)
         for value in values:
-            (assert_near if generate is cases.fused else assert_same_bits)(value, expected, case)
+            (assert_same_bits if generate in cases.EXACT else assert_near)(value, expected, case)
         for ours, theirs in zip(gradients, expected_gradients, strict=True):
             # Each side rounds its own float32 sum, so in 16 bits they may be one step apart.
             assert_near(ours, theirs, case, max(1e-5, torch.finfo(ours.dtype).eps))

@@ -38,7 +38,7 @@ def test_batched_gradients_can_be_differentiated(entry):
     torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("generate", [g for g in cases.GENERATORS if g is not cases.fused])
+@pytest.mark.parametrize("generate", [g for g in cases.NATIVE if g not in cases.CONVOLUTIONS])
 def test_gradients_do_not_depend_on_the_threads(generate):
     before = torch.get_num_threads()
     try:

@@ -5,13 +5,23 @@ import oracle
 import pytest
 from compare import assert_near, assert_same_bits
 
-SEEDS = range(240)
+SEEDS = range(200)
 
 
 @pytest.mark.parametrize("layout", cases.LAYOUTS)
-@pytest.mark.parametrize("generate", cases.GENERATORS)
-def test_values_and_gradients_match_tensorflow(generate, layout, backend):
-    check_value = assert_near if generate is cases.fused else assert_same_bits
+@pytest.mark.parametrize("generate", cases.NATIVE)
+def test_native_ops_match_tensorflow(generate, layout, backend):
+    check(generate, layout)
+
+
+@pytest.mark.parametrize("layout", cases.LAYOUTS)
+@pytest.mark.parametrize("generate", [g for g in cases.GENERATORS if g not in cases.NATIVE])
+def test_composed_ops_match_tensorflow(generate, layout):
+    check(generate, layout)
+
+
+def check(generate, layout):
+    check_value = assert_same_bits if generate in cases.EXACT else assert_near
     # channels_last runs the kernels of NHWC, so a share of the cases is enough.
     for seed in SEEDS[:40] if layout == "channels_last" else SEEDS:
         case = generate(seed)

@@ -6,32 +6,60 @@ from typing import TYPE_CHECKING
 
 from . import nn
 from ._library import BackendInfo, backend_info, set_instruction_set
+from .ops.avg_pool import avg_pool
+from .ops.combine_image_patches import combine_image_patches
+from .ops.convolution import conv2d, conv2d_transpose, depthwise_conv2d
+from .ops.crop_and_resize import crop_and_resize
 from .ops.extract_glimpse import extract_glimpse
 from .ops.extract_image_patches import extract_image_patches
 from .ops.fake_quantized_resize import fake_quantized_resize_bilinear
-from .ops.fused_conv import fused_resize_and_pad_conv2d
+from .ops.fused_conv import fused_pad_conv2d, fused_resize_and_pad_conv2d
+from .ops.image_resize import resize_area, resize_bicubic, resize_bilinear, resize_nearest_neighbor
+from .ops.local_response_normalization import local_response_normalization
 from .ops.max_pool import max_pool
+from .ops.max_pool_with_argmax import MaxPooled, max_pool_with_argmax
+from .ops.mirror_pad import mirror_pad
 from .ops.quantize import Quantized, dequantize, quantize
 from .ops.quantized_resize import QuantizedResized, quantized_resize_bilinear
+from .ops.rearrange import batch_to_space_nd, depth_to_space, space_to_batch_nd, space_to_depth
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BackendInfo",
+    "MaxPooled",
     "Quantized",
     "QuantizedResized",
     "autograd",
+    "avg_pool",
     "backend_info",
+    "batch_to_space_nd",
+    "combine_image_patches",
+    "conv2d",
+    "conv2d_transpose",
+    "crop_and_resize",
+    "depth_to_space",
+    "depthwise_conv2d",
     "dequantize",
     "extract_glimpse",
     "extract_image_patches",
     "fake_quantized_resize_bilinear",
+    "fused_pad_conv2d",
     "fused_resize_and_pad_conv2d",
+    "local_response_normalization",
     "max_pool",
+    "max_pool_with_argmax",
+    "mirror_pad",
     "nn",
     "quantize",
     "quantized_resize_bilinear",
+    "resize_area",
+    "resize_bicubic",
+    "resize_bilinear",
+    "resize_nearest_neighbor",
     "set_instruction_set",
+    "space_to_batch_nd",
+    "space_to_depth",
 ]
 
 if TYPE_CHECKING:

@@ -28,6 +28,8 @@ Pair: TypeAlias = tuple[int, int]
 LIMIT = 2**31 - 1
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+INTEGERS = (torch.uint8, torch.int8, torch.uint16, torch.int16, torch.int32, torch.int64)
+REALS = (*FLOATS, *INTEGERS)
 
 
 def _plain(value: Any) -> Any:
@@ -109,15 +111,22 @@ def spatial_pair(op: str, name: str, value: Any, channels_first: bool) -> Pair:
     return height, width
 
 
+def integer_pairs(op: str, name: str, value: Any) -> tuple[Pair, ...]:
+    """Any number of ``(before, after)`` pairs."""
+    value = _plain(value)
+    if not isinstance(value, Sequence) or isinstance(value, str | bytes):
+        raise TypeError(f"{op}: {name} takes (before, after) pairs, got {_show(value)}")
+    pairs = [integers(op, f"each pair of {name}", pair, 0, (2,)) for pair in value]
+    return tuple((before, after) for before, after in pairs)
+
+
 def spatial_paddings(op: str, name: str, value: Any, channels_first: bool) -> tuple[Pair, Pair]:
     """The row and column pads of four ``(before, after)`` pairs, or of eight numbers."""
     value = _plain(value)
     if not isinstance(value, Sequence) or isinstance(value, str | bytes):
         raise TypeError(f"{op}: {name} takes four (before, after) pairs, got {_show(value)}")
     if len(value) == 4:
-        pads = [
-            pad for pair in value for pad in integers(op, f"each pair of {name}", pair, 0, (2,))
-        ]
+        pads = [pad for pair in integer_pairs(op, name, value) for pad in pair]
     elif len(value) == 8:
         pads = integers(op, name, value, 0, (8,))
     else:
@@ -198,6 +207,40 @@ def scalar(op: str, name: str, value: Any) -> float | Tensor:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{op}: {name} must be a real number, got {_show(value)}")
     return float(value)
+
+
+def real(op: str, name: str, value: Any) -> float:
+    """A number that is a setting, and so has no gradient."""
+    number = scalar(op, name, value)
+    if isinstance(number, Tensor) and (number.requires_grad or number.is_meta):
+        raise TypeError(f"{op}: {name} must be a number, and cannot be learned")
+    return float(number)
+
+
+def tensor_for(
+    op: str,
+    name: str,
+    value: Any,
+    dtype: torch.dtype,
+    row: Sequence[int],
+    main_name: str,
+    main: Tensor,
+) -> Tensor:
+    """Numbers of shape ``[any, *row]`` on the device of ``main``, of the kind of ``dtype``."""
+    if not isinstance(value, Tensor):
+        try:
+            # Left to themselves, floats where integers belong show as floats.
+            exact = dtype if dtype.is_floating_point else None
+            value = torch.tensor(_plain(value), dtype=exact, device=main.device)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(f"{op}: {name} must be an array of numbers: {error}") from None
+        value = value.new_empty((0, *row), dtype=dtype) if value.shape == (0,) else value
+    check_tensor(op, name, value, 1 + len(row), REALS if dtype.is_floating_point else INTEGERS)
+    check_same_device(op, name, value, main_name, main)
+    if row and value.shape[1] != row[0]:
+        raise ValueError(f"{op}: {name} must have {row[0]} columns, got shape {list(value.shape)}")
+    tensor: Tensor = value
+    return tensor
 
 
 def range_end(op: str, name: str, value: Any, main_name: str, main: Tensor) -> float | Tensor:

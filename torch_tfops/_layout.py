@@ -12,6 +12,9 @@ from ._arguments import choice
 # whatever its input's strides. CHANNELS_LAST is NCHW in shape and NHWC in memory.
 NHWC, NCHW, CHANNELS_LAST = range(3)
 
+# How the schema of an op on images ends: the fields of each axis, and the layout.
+GEOMETRY = "SymInt[] rows, SymInt[] columns, int layout"
+
 
 def parse_data_format(op: str, data_format: Any) -> str:
     return choice(op, "data_format", data_format, ("NHWC", "NCHW"))
@@ -34,6 +37,14 @@ def sizes(tensor: Tensor) -> Sequence[int]:
     shape = tensor.shape
     first: object = shape[0]
     return (shape[0], *map(int, shape[1:])) if isinstance(first, Tensor) else shape
+
+
+def pinned(tensor: Tensor) -> Tensor:
+    """Makes a trace raise for other `sizes`. Native ops check theirs, but torch's would go on."""
+    if not torch.compiler.is_compiling() and torch._C._is_tracing():
+        for dim, size in enumerate(sizes(tensor)[1:], 1):
+            (tensor,) = tensor.split_with_sizes([size], dim)
+    return tensor
 
 
 def image_shape(images: Tensor, layout: int) -> tuple[int, int, int, int]:
@@ -60,9 +71,11 @@ def empty_images(
     width: int,
     channels: int | None = None,
     dtype: torch.dtype | None = None,
+    count: int | None = None,
 ) -> Tensor:
-    """The result of a native op, for its shape rule. By default it has the channels of ``like``."""
-    count, _, _, own_channels = image_shape(like, layout)
+    """The result of a native op, for its shape rule. What is not given is as in ``like``."""
+    own_count, _, _, own_channels = image_shape(like, layout)
+    count = own_count if count is None else count
     channels = own_channels if channels is None else channels
     return torch.empty(
         (count, height, width, channels) if layout == NHWC else (count, channels, height, width),

@@ -11,6 +11,11 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
+def as_float(tensor: Tensor) -> Tensor:
+    """Integers and bools as float32."""
+    return tensor if tensor.is_floating_point() or tensor.is_complex() else tensor.float()
+
+
 def pixels_or_zero(images: Tensor, *index: Tensor) -> Tensor:
     """``images[..., rows, columns, :]`` of NHWC images, with zeros for positions outside them.
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._arguments import Pair
+from ._arguments import Ints, Paddings, Pair, choice, spatial_paddings, spatial_pair
+from ._layout import parse_data_format
 
 
 class WindowAxis(NamedTuple):
@@ -25,6 +26,46 @@ class WindowAxis(NamedTuple):
     def starts(self, device: torch.device) -> Tensor:
         """The position of each output's first tap, with shape ``[outputs, 1]``."""
         return torch.arange(self.outputs, device=device)[:, None] * self.stride - self.pad
+
+    def pixels(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """For a rate of 1, each window's pixels in the image as ``[outputs, taps]``.
+
+        A window with fewer repeats its last one. The second result is false for those repeats.
+        """
+        starts = self.starts(device)
+        taps = torch.sym_max(torch.sym_min(self.taps, self.size), 1)
+        pixels = starts.clamp(min=0) + torch.arange(taps, device=device)
+        last = (starts + self.taps).clamp(max=self.size) - 1
+        return pixels.minimum(last), pixels <= last
+
+
+def parse_window(
+    op: str, ksize: Ints, strides: Ints, padding: str, data_format: str
+) -> tuple[Pair, Pair, str, str]:
+    data_format = parse_data_format(op, data_format)
+    return (
+        spatial_pair(op, "ksize", ksize, data_format == "NCHW"),
+        spatial_pair(op, "strides", strides, data_format == "NCHW"),
+        choice(op, "padding", padding, ("SAME", "VALID")),
+        data_format,
+    )
+
+
+def parse_padding(
+    op: str,
+    padding: str | Paddings,
+    explicit_paddings: Ints | Paddings | None,
+    channels_first: bool,
+) -> Sequence[str | Pair]:
+    """For each axis, ``"SAME"``, ``"VALID"`` or its pads. ``padding`` may be the pads."""
+    if explicit_paddings is None and not isinstance(padding, str | bytes) and padding is not None:
+        return spatial_paddings(op, "padding", padding, channels_first)
+    mode = choice(op, "padding", padding, ("SAME", "VALID", "EXPLICIT"))
+    if mode != "EXPLICIT":
+        return mode, mode
+    if explicit_paddings is None:
+        raise ValueError(f'{op}: padding "EXPLICIT" needs explicit_paddings')
+    return spatial_paddings(op, "explicit_paddings", explicit_paddings, channels_first)
 
 
 def at_least_zero(value: int) -> int:

@@ -2,6 +2,7 @@
 // A backend implements one function per job. No job has an empty output.
 #pragma once
 
+#include "common/crop.h"
 #include "common/glimpse.h"
 #include "common/quantize.h"
 #include "common/resample.h"
@@ -44,6 +45,19 @@ struct Resize : ImageJob<ResizeAxis> {};
 // On the side of the input pixels, each has [rows.taps, columns.taps, channels] values.
 struct Resample : ImageJob<ResampleAxis> {};
 struct ResampleAdjoint : ImageJob<ResampleAxis> {};
+
+// Resampling by nearest neighbors, with one tap and no zeros, of any dtype.
+struct Pick : ImageJob<ResampleAxis> {};
+
+// Crops are [boxes, planes, rows, columns, channels]. On the CPU the indices have been checked.
+struct CropJob : ImageJob<CropAxis> {
+  int64_t boxes;
+  const int64_t* box_indices;
+};
+struct Crop : CropJob {
+  double fill;
+};
+struct CropAdjoint : CropJob {};
 
 struct GlimpseJob : ImageJob<GlimpseAxis> {
   const float* offsets;  // [images, 2]

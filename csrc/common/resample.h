@@ -1,7 +1,7 @@
 // Resizing, mirror padding and a filter's taps along one axis, as one sparse linear map.
 #pragma once
 
-#include "common/resize.h"
+#include "common/sampler.h"
 
 namespace tfops {
 
@@ -9,13 +9,13 @@ namespace tfops {
 // and mirrored, at position `start + i * stride + a`. Positions count from the first resized pixel,
 // and those beyond the mirrored border are zero. With one tap this is a plain resize and pad.
 struct ResampleAxis {
-  ResizeAxis resize;
+  Sampler resize;
   bool symmetric;  // Whether the mirror repeats the edge pixel.
   int64_t before, after;
   int64_t taps, stride, start, outputs;
   Range held;  // The input pixels that the tensor holds, so that images can be taken in bands.
 
-  static ResampleAxis resize_only(const ResizeAxis& resize) {
+  static ResampleAxis resize_only(const Sampler& resize) {
     return {resize, false, 0, 0, 1, 1, 0, resize.outputs, {0, resize.size}};
   }
 
@@ -27,22 +27,19 @@ struct ResampleAxis {
     return position < resize.outputs ? position : 2 * resize.outputs - 2 + symmetric - position;
   }
 
-  // Exact for an axis that is not resized, even where float32 cannot count its pixels.
-  TFOPS_SHARED Neighbors neighbors(int64_t resized) const {
-    return resize.size == resize.outputs ? Neighbors{resized, resized, 0}
-                                         : resize.neighbors(resized);
-  }
-
-  // Calls `term(pixel, weight)` for the held pixels, at most two, behind one tap of one output.
+  // Calls `term(pixel, weight)` for the held pixels behind one tap of one output.
   template <class Weight, class Term>
   TFOPS_SHARED void for_each_source(int64_t output, int64_t tap, Term&& term) const {
     const int64_t position = start + output * stride + tap;
     if (!padded().contains(position)) return;
-    const auto [low, high, fraction] = neighbors(mirror(position));
-    // A pixel without weight is left out, so that an infinity there does not spread.
-    const Weight high_weight = low == high ? Weight{0} : Weight{fraction};
-    if (held.contains(low)) term(low - held.begin, 1 - high_weight);
-    if (high_weight != 0 && held.contains(high)) term(high - held.begin, high_weight);
+    resize.for_each_weight<Weight>(mirror(position), [&](int64_t pixel, Weight weight) {
+      if (held.contains(pixel)) term(pixel - held.begin, weight);
+    });
+  }
+
+  // For an axis that only copies: the pixel behind an output.
+  TFOPS_SHARED int64_t only_source(int64_t output) const {
+    return resize.support(mirror(start + output)).begin;
   }
 
   // The inverse: ranges of outputs that between them hold every output whose `tap` reads the held
@@ -52,12 +49,13 @@ struct ResampleAxis {
       Range open{0, resize.outputs};
       while (open.size() > 0) {
         const int64_t middle = open.begin + open.size() / 2;
-        open = reaches(neighbors(middle)) ? Range{open.begin, middle} : Range{middle + 1, open.end};
+        open = reaches(resize.support(middle)) ? Range{open.begin, middle}
+                                               : Range{middle + 1, open.end};
       }
       return open.begin;
     };
-    const int64_t begin = first_resized([&](Neighbors n) { return n.high >= pixel + held.begin; });
-    const int64_t end = first_resized([&](Neighbors n) { return n.low > pixel + held.begin; });
+    const int64_t begin = first_resized([&](Range r) { return r.end > pixel + held.begin; });
+    const int64_t end = first_resized([&](Range r) { return r.begin > pixel + held.begin; });
     const int64_t axes[2] = {1 - symmetric, 2 * resize.outputs - 1 + symmetric};
     const Range positions[3] = {
         {std::max(axes[0] - end, -before), std::min<int64_t>(axes[0] - begin, 0)},
@@ -78,7 +76,7 @@ struct ResampleAxis {
         std::clamp(start + (outputs - 1) * stride + taps - 1, first, last_pixel + after);
     const int64_t lowest = std::min(std::max<int64_t>(first, 0), mirror(last));
     const int64_t highest = std::max(std::min(last, last_pixel), mirror(first));
-    return {neighbors(lowest).low, neighbors(highest).high + 1};
+    return {resize.support(lowest).begin, resize.support(highest).end};
   }
 };
 

@@ -16,25 +16,33 @@ struct Neighbors {
 
 struct ResizeAxis {
   int64_t size, outputs;
-  bool half_pixel_centers;
+  bool align_corners, half_pixel_centers;
   float scale;
 
   ResizeAxis(int64_t size, int64_t outputs, bool align_corners, bool half_pixel_centers)
-      : size(size), outputs(outputs), half_pixel_centers(half_pixel_centers) {
+      : size(size),
+        outputs(outputs),
+        align_corners(align_corners),
+        half_pixel_centers(half_pixel_centers) {
     const int64_t corner = align_corners && size > 1 && outputs > 1;
     scale = static_cast<float>(size - corner) / static_cast<float>(outputs - corner);
   }
 
+  // Where an output lies among the inputs.
+  template <class Index>
+  TFOPS_SHARED float point(Index output) const {
+    const float index = static_cast<float>(output);
+    return half_pixel_centers ? (index + 0.5f) * scale - 0.5f : index * scale;
+  }
+
   template <class Index>
   TFOPS_SHARED Neighbors neighbors(Index output) const {
-    const float index = static_cast<float>(output);
-    const float point = half_pixel_centers ? (index + 0.5f) * scale - 0.5f : index * scale;
-    const float below = floorf(point);
+    const float at = point(output), below = floorf(at);
     const Index last = static_cast<Index>(size - 1);
     const auto inside = [last](float x) {
       return std::min(std::max(static_cast<Index>(x), Index{0}), last);
     };
-    return {inside(below), inside(ceilf(point)), point - below};
+    return {inside(below), inside(ceilf(at)), at - below};
   }
 };
 

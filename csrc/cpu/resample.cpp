@@ -45,6 +45,20 @@ class Table {
     for_each_term([&](int64_t entry, Term<Real> term) { terms_[starts_[entry + 1]++] = term; });
   }
 
+  // The longest run of entries that only copy the source's pixels, `step` apart and in order.
+  Range copies(int64_t step) const {
+    Range longest{0, 0}, run{0, 0};
+    for (int64_t entry = 0; entry + 2 < static_cast<int64_t>(starts_.size()); ++entry) {
+      const auto terms = (*this)[entry];
+      if (terms.size() != 1 || terms[0].weight != 1) continue;
+      const bool continues = run.size() > 0 && run.end == entry &&
+                             terms[0].offset == (*this)[entry - 1][0].offset + step;
+      run = {continues ? run.begin : entry, entry + 1};
+      if (run.size() > longest.size()) longest = run;
+    }
+    return longest;
+  }
+
   int64_t terms() const { return terms_.size(); }
 
   std::span<const Term<Real>> operator[](int64_t entry) const {
@@ -89,14 +103,23 @@ TFOPS_KERNEL void sum_down(Wide<T>* target, const T* source, std::span<const Ter
 // `source` must be readable for a vector past its end.
 template <class T>
 TFOPS_KERNEL void sum_across(T* target, const Wide<T>* source, const Table<Wide<T>>& table,
-                             const Spacing spacing, int64_t channels) {
+                             const Spacing spacing, int64_t channels, Range copies) {
+  if (copies.size() > 0) {
+    convert_run(target + copies.begin * channels, source + table[copies.begin][0].offset,
+                copies.size() * channels);
+  }
   const auto each_entry = [&](auto body) {
-    for (int64_t pixel = 0, entry = 0; pixel < spacing.pixels; ++pixel) {
-      for (int64_t tap = 0; tap < spacing.taps; ++tap) {
-        body(target + spacing.offset(pixel, tap), table[entry++]);
-      }
+    for (const Range pixels : {Range{0, copies.begin}, Range{copies.end, spacing.pixels}}) {
+      specialize<1>(spacing.taps, [&](auto taps) {
+        for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+          for (int64_t tap = 0; tap < taps; ++tap)
+            body(target + spacing.offset(pixel, tap), table[pixel * taps + tap]);
+        }
+      });
     }
   };
+  if (channels == 1)
+    return each_entry([&](T* to, auto terms) { sum_vectors<1, 1>(to, source, terms); });
   if (channels == 3) {
     return each_entry([&](T* to, auto terms) {
       T pixel[4];
@@ -135,6 +158,9 @@ void resample(const ImageJob<ResampleAxis>& job, bool adjoint) {
   const int64_t runs = source.rows.taps == 1 ? 1 : summed.pixels;
   const Table<Wide<T>> down(job.rows, adjoint, source.rows), across(job.columns, adjoint, summed);
 
+  const bool dense = target.columns.pixel_step == job.channels;
+  const Range copies = dense ? across.copies(job.channels) : Range{0, 0};
+
   const int64_t entries = target.rows.pixels * target.rows.taps;
   const int64_t cost = down.terms() * length / entries + across.terms() * (job.channels + 4) +
                        target.plane() / entries;
@@ -156,10 +182,10 @@ void resample(const ImageJob<ResampleAxis>& job, bool adjoint) {
         }
         sum_down(row.data(), input, down[entry], runs, length / runs, source.columns.pixel_step);
         if (rounds_rows) {
-          sum_across(unrounded.data(), row.data(), across, target.columns, job.channels);
+          sum_across(unrounded.data(), row.data(), across, target.columns, job.channels, copies);
           convert_run(output, unrounded.data(), target.rows.pixel_step);
         } else {
-          sum_across(output, row.data(), across, target.columns, job.channels);
+          sum_across(output, row.data(), across, target.columns, job.channels, copies);
         }
       }
     });

@@ -7,25 +7,24 @@ namespace {
 
 template <class Real, class Index>
 struct Table {
-  // The pixels behind one tap of one output. Unused places have pixel -1.
-  struct alignas(16) Sources {
-    Index pixels[2];
-    Real weights[2];
-  };
   // The outputs that may read one tap of one pixel.
   struct Readers {
     BasicRange<Index> outputs[3];
   };
 
-  Index pixels, taps, outputs;
-  Sources* sources;
+  Index pixels, taps, outputs, widest;
+  // For each tap of each output: its pixels, and room for the weights of `widest` of them.
+  BasicRange<Index>* sources;
+  Real* weights;
   Readers* readers;  // Only for the adjoint.
 
   Table(const ResampleAxis& axis, bool adjoint, const Context& context)
       : pixels(Index(axis.held.size())),
         taps(Index(axis.taps)),
         outputs(Index(axis.outputs)),
-        sources(context.workspace<Sources>(outputs * taps)),
+        widest(Index(axis.resize.widest())),
+        sources(context.workspace<BasicRange<Index>>(outputs * taps)),
+        weights(context.workspace<Real>(outputs * taps * widest)),
         readers(adjoint ? context.workspace<Readers>(pixels * taps) : nullptr) {}
 
   int64_t entries() const { return std::max(outputs, readers ? pixels : 0) * taps; }
@@ -33,9 +32,12 @@ struct Table {
   TFOPS_SHARED void write_entry(const ResampleAxis& axis, Index entry) const {
     const Index index = entry / taps, tap = entry % taps;
     if (index < outputs) {
-      Sources found{{-1, -1}, {0, 0}};
+      BasicRange<Index> found{0, 0};
+      Real* own = weights + entry * widest;
+      for (Index i = 0; i < widest; ++i) own[i] = 0;
       axis.for_each_source<Real>(index, tap, [&](int64_t pixel, Real weight) {
-        found = {{Index(pixel), found.pixels[0]}, {weight, found.weights[0]}};
+        found = {found.size() > 0 ? found.begin : Index(pixel), Index(pixel + 1)};
+        own[found.size() - 1] += weight;
       });
       sources[entry] = found;
     }
@@ -53,10 +55,11 @@ struct Table {
   template <class Term>
   TFOPS_SHARED void for_each_source(Index output, Term&& term) const {
     for (Index tap = 0; tap < taps; ++tap) {
-      const Sources found = sources[output * taps + tap];
-      TFOPS_UNROLL
-      for (int i = 0; i < 2; ++i) {
-        if (found.pixels[i] >= 0) term(found.pixels[i], tap, found.weights[i]);
+      const Index entry = output * taps + tap;
+      const BasicRange<Index> found = sources[entry];
+      for (Index i = 0; i < found.size(); ++i) {
+        if (const Real weight = weights[entry * widest + i]; weight != 0)
+          term(found.begin + i, tap, weight);
       }
     }
   }
@@ -67,9 +70,10 @@ struct Table {
     for (int i = 0; i < 3; ++i) {
       const BasicRange<Index> range = readers[pixel * taps + tap].outputs[i];
       for (Index output = range.begin; output < range.end; ++output) {
-        const Sources found = sources[output * taps + tap];
-        if (found.pixels[0] != pixel && found.pixels[1] != pixel) continue;
-        term(output, found.pixels[0] == pixel ? found.weights[0] : found.weights[1]);
+        const Index entry = output * taps + tap;
+        if (!sources[entry].contains(pixel)) continue;
+        const Real weight = weights[entry * widest + pixel - sources[entry].begin];
+        if (weight != 0) term(output, weight);
       }
     }
   }
@@ -127,23 +131,25 @@ void resample_packs(const ImageJob<ResampleAxis>& job, bool adjoint, const Conte
   const int64_t depth = job.channels / N, planes = job.all_planes();
   const int64_t values =
       std::max(ys.held.size() * ys.taps * xs.held.size() * xs.taps, ys.outputs * xs.outputs);
-  with_index(
-      {planes * values * depth, ys.outputs * ys.taps, xs.outputs * xs.taps}, [&]<class Index>() {
-        const Table<Wide<T>, Index> rows(ys, adjoint, context), columns(xs, adjoint, context);
-        launch<Index>(context, std::max(rows.entries(), columns.entries()),
-                      WriteTables<Wide<T>, Index>{ys, xs, rows, columns});
-        const Terms<T, N, Index> terms{packs<const Pack<T, N>>(job.input), rows, columns,
-                                       Index(depth)};
-        const auto output = packs<Pack<T, N>>(job.output);
-        if (adjoint) {
-          write_tensor<Index, kWordBytes>(
-              context, output, {planes, ys.held.size(), xs.held.size(), ys.taps, xs.taps, depth},
-              terms);
-        } else {
-          write_tensor<Index, kWordBytes>(context, output, {planes, ys.outputs, xs.outputs, depth},
-                                          terms);
-        }
-      });
+  with_index({planes * values * depth, ys.outputs * ys.taps * ys.resize.widest(),
+              xs.outputs * xs.taps * xs.resize.widest()},
+             [&]<class Index>() {
+               const Table<Wide<T>, Index> rows(ys, adjoint, context),
+                   columns(xs, adjoint, context);
+               launch<Index>(context, std::max(rows.entries(), columns.entries()),
+                             WriteTables<Wide<T>, Index>{ys, xs, rows, columns});
+               const Terms<T, N, Index> terms{packs<const Pack<T, N>>(job.input), rows, columns,
+                                              Index(depth)};
+               const auto output = packs<Pack<T, N>>(job.output);
+               if (adjoint) {
+                 write_tensor<Index, kWordBytes>(
+                     context, output,
+                     {planes, ys.held.size(), xs.held.size(), ys.taps, xs.taps, depth}, terms);
+               } else {
+                 write_tensor<Index, kWordBytes>(context, output,
+                                                 {planes, ys.outputs, xs.outputs, depth}, terms);
+               }
+             });
 }
 
 void resample(const ImageJob<ResampleAxis>& job, bool adjoint, const Context& context) {

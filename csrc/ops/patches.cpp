@@ -17,18 +17,6 @@ Tensor extract_patches(const Tensor& tensor, const Ints& row_fields, const Ints&
   return output.tensor;
 }
 
-// Complex numbers are summed as two real channels.
-void split_complex(PatchJob& job) {
-  for (const auto& [complex, real] : {std::pair{ScalarType::ComplexHalf, ScalarType::Half},
-                                      std::pair{ScalarType::ComplexFloat, ScalarType::Float},
-                                      std::pair{ScalarType::ComplexDouble, ScalarType::Double}}) {
-    if (job.dtype != complex) continue;
-    job.dtype = real;
-    job.element_bytes /= 2;
-    job.channels *= 2;
-  }
-}
-
 Tensor sum_patches(const Tensor& tensor, const Ints& row_fields, const Ints& column_fields,
                    int64_t layout) {
   const WindowAxis rows = window_axis(row_fields), columns = window_axis(column_fields);
@@ -40,7 +28,7 @@ Tensor sum_patches(const Tensor& tensor, const Ints& row_fields, const Ints& col
   if (!is_trivial(patches, output)) {
     SumPatches job{{patches.job(output, output.channels, rows, columns), patches.planar()}};
     split_complex(job);
-    check(FloatTypes::contain(job.dtype), "unsupported dtype");
+
     launch(job, output.tensor);
   }
   return output.tensor;

@@ -14,7 +14,7 @@ ResizeAxis resize_axis(const Ints& fields, size_t expected_fields = 4) {
 
 // Parses a ResampleAxis of torch_tfops/ops/_resample.py.
 ResampleAxis resample_axis(const Ints& f) {
-  const ResampleAxis axis{resize_axis(f, 13), f[4] != 0, f[5], f[6], f[7], f[8], f[9], f[10],
+  const ResampleAxis axis{{resize_axis(f, 13)}, f[4] != 0, f[5], f[6], f[7], f[8], f[9], f[10],
                           {f[11], f[12]}};
   const int64_t longest_pad = axis.resize.outputs - 1 + axis.symmetric;
   check(within(axis.before, 0, longest_pad) && within(axis.after, 0, longest_pad),
@@ -51,8 +51,8 @@ Tensor resize(const Tensor& tensor, const Ints& row_fields, const Ints& column_f
 
 Tensor resize_adjoint(const Tensor& tensor, const Ints& row_fields, const Ints& column_fields,
                       int64_t layout) {
-  const auto rows = ResampleAxis::resize_only(resize_axis(row_fields));
-  const auto columns = ResampleAxis::resize_only(resize_axis(column_fields));
+  const auto rows = ResampleAxis::resize_only({resize_axis(row_fields)});
+  const auto columns = ResampleAxis::resize_only({resize_axis(column_fields)});
   const Images grad = Images::from(tensor, layout);
   grad.check_dtype<FloatTypes>();
   grad.check_size(rows.outputs, columns.outputs);

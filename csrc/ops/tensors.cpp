@@ -154,4 +154,12 @@ WindowAxis window_axis(const Ints& fields) {
   return axis;
 }
 
+WindowAxis pool_axis(const Ints& fields) {
+  const WindowAxis axis = window_axis(fields);
+  check(axis.rate == 1, "pooling has no rate");
+  check(axis.outputs == 0 || axis.covered(axis.outputs - 1).size() > 0,
+        "a pooling window holds only padding");
+  return axis;
+}
+
 }  // namespace tfops

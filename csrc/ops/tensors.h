@@ -95,4 +95,21 @@ bool is_trivial(const Images& input, Images& output);
 // Parses a WindowAxis of torch_tfops/_window.py.
 WindowAxis window_axis(const Ints& fields);
 
+// The same, for a window without a rate that always covers some of the image.
+WindowAxis pool_axis(const Ints& fields);
+
+// For a job that sums floats: has it treat a complex number as two real channels.
+template <class Axis>
+void split_complex(ImageJob<Axis>& job) {
+  for (const auto& [complex, real] : {std::pair{ScalarType::ComplexHalf, ScalarType::Half},
+                                      std::pair{ScalarType::ComplexFloat, ScalarType::Float},
+                                      std::pair{ScalarType::ComplexDouble, ScalarType::Double}}) {
+    if (job.dtype != complex) continue;
+    job.dtype = real;
+    job.element_bytes /= 2;
+    job.channels *= 2;
+  }
+  check(FloatTypes::contain(job.dtype), "unsupported dtype");
+}
+
 }  // namespace tfops

@@ -1,10 +1,13 @@
-"""The quantized resize layers."""
+"""The resize layers."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._arguments import Ints, Scalar, flag, scalar, size_pair
 from .._layout import parse_data_format
+from ..ops import image_resize
 from ..ops.fake_quantized_resize import fake_quantized_resize_bilinear
 from ..ops.quantize import MODES, check_range, parse_mode
 from ..ops.quantized_resize import QuantizedResized, quantized_resize_bilinear
@@ -12,6 +15,8 @@ from ._layer import Layer, target_size
 
 
 class _Resize(Layer):
+    takes_both_flags = False
+
     def __init__(
         self,
         size: Ints | None = None,
@@ -26,6 +31,12 @@ class _Resize(Layer):
         self.align_corners = flag(op, "align_corners", align_corners)
         self.half_pixel_centers = flag(op, "half_pixel_centers", half_pixel_centers)
         self.data_format = parse_data_format(op, data_format)
+        if not self.takes_both_flags:
+            image_resize.check_grid(op, (self.align_corners, self.half_pixel_centers))
+
+    def options(self) -> dict[str, Any]:
+        names = "align_corners", "half_pixel_centers", "data_format"
+        return {name: getattr(self, name) for name in names}
 
 
 class QuantizedResizeBilinear(_Resize):
@@ -37,6 +48,8 @@ class QuantizedResizeBilinear(_Resize):
     QuantizedResizeBilinear(size=(224, 224), half_pixel_centers=True)
     """
 
+    takes_both_flags = True
+
     def forward(
         self, images: Tensor, min: Scalar, max: Scalar, size: Ints | None = None
     ) -> QuantizedResized:
@@ -45,9 +58,7 @@ class QuantizedResizeBilinear(_Resize):
             target_size(self, self.size, size),
             min,
             max,
-            align_corners=self.align_corners,
-            half_pixel_centers=self.half_pixel_centers,
-            data_format=self.data_format,
+            **self.options(),
         )
 
 
@@ -61,6 +72,7 @@ class FakeQuantizedResizeBilinear(_Resize):
     FakeQuantizedResizeBilinear(size=(32, 32), min=0.0, max=6.0)
     """
 
+    takes_both_flags = True
     min: float | Tensor
     max: float | Tensor
 
@@ -98,7 +110,44 @@ class FakeQuantizedResizeBilinear(_Resize):
             self.min,
             self.max,
             mode=self.mode,
-            align_corners=self.align_corners,
-            half_pixel_centers=self.half_pixel_centers,
-            data_format=self.data_format,
+            **self.options(),
+        )
+
+
+class ResizeBilinear(_Resize):
+    """The layer for `torch_tfops.resize_bilinear`. A call may give or override ``size``."""
+
+    def forward(self, images: Tensor, size: Ints | None = None) -> Tensor:
+        size = target_size(self, self.size, size)
+        return image_resize.resize_bilinear(images, size, **self.options())
+
+
+class ResizeNearestNeighbor(_Resize):
+    """The layer for `torch_tfops.resize_nearest_neighbor`. A call may give or override ``size``."""
+
+    def forward(self, images: Tensor, size: Ints | None = None) -> Tensor:
+        size = target_size(self, self.size, size)
+        return image_resize.resize_nearest_neighbor(images, size, **self.options())
+
+
+class ResizeBicubic(_Resize):
+    """The layer for `torch_tfops.resize_bicubic`. A call may give or override ``size``."""
+
+    def forward(self, images: Tensor, size: Ints | None = None) -> Tensor:
+        size = target_size(self, self.size, size)
+        return image_resize.resize_bicubic(images, size, **self.options())
+
+
+class ResizeArea(_Resize):
+    """The layer for `torch_tfops.resize_area`. A call may give or override ``size``."""
+
+    def __init__(
+        self, size: Ints | None = None, *, align_corners: bool = False, data_format: str = "NHWC"
+    ) -> None:
+        super().__init__(size, align_corners=align_corners, data_format=data_format)
+
+    def forward(self, images: Tensor, size: Ints | None = None) -> Tensor:
+        size = target_size(self, self.size, size)
+        return image_resize.resize_area(
+            images, size, align_corners=self.align_corners, data_format=self.data_format
         )

@@ -1,13 +1,12 @@
 """The layers that look at windows of an image."""
 
 from collections.abc import Sequence
-from typing import cast
 
 from torch import Tensor
 
-from .._arguments import Array, Ints, Paddings, Pair
+from .._arguments import Array, Ints, Paddings
 from ..ops import extract_glimpse, extract_image_patches, max_pool
-from ._layer import Layer, four_pairs
+from ._layer import Layer, padding_argument
 
 
 class ExtractImagePatches(Layer):
@@ -61,12 +60,9 @@ class MaxPool(Layer):
         if (depth := window[2]) > 1:
             self.ksize = (1, 1, 1, depth) if self.data_format == "NHWC" else (1, depth, 1, 1)
             self.strides = self.ksize
-        self.explicit_paddings = None
-        if isinstance(pads[0], str):
-            self.padding = pads[0]
-        else:
-            self.padding = "EXPLICIT"
-            self.explicit_paddings = four_pairs(cast(tuple[Pair, Pair], pads), self.data_format)
+        padding = padding_argument(pads, self.data_format)
+        self.padding = padding if isinstance(padding, str) else "EXPLICIT"
+        self.explicit_paddings = None if isinstance(padding, str) else padding
 
     def forward(self, input: Tensor) -> Tensor:
         return max_pool.max_pool(

@@ -11,19 +11,27 @@ from .._arguments import (
     Array,
     Ints,
     Pair,
-    check_same_device,
     check_tensor,
     choice,
     flag,
     integer,
     size_pair,
+    tensor_for,
 )
 from .._function import NativeFunction, primal, save_tensors
-from .._layout import as_nhwc, empty_images, from_nhwc, image_shape, layout_of, parse_data_format
+from .._layout import (
+    GEOMETRY,
+    as_nhwc,
+    empty_images,
+    from_nhwc,
+    image_shape,
+    layout_of,
+    parse_data_format,
+)
 from .._portable import pixels_or_zero, widened
 
 _OP = "extract_glimpse"
-_GEOMETRY = "SymInt[] rows, SymInt[] columns, int layout"
+
 
 # In the order of Noise in csrc/common/glimpse.h.
 _NOISES = ("zero", "uniform", "gaussian")
@@ -76,7 +84,9 @@ def extract_glimpse(
         )
     layout = layout_of(input, data_format == "NCHW")
     count, height, width, _ = image_shape(input, layout)
-    offsets = _parse_offsets(offsets, input)
+    offsets = tensor_for(_OP, "offsets", offsets, torch.float32, (2,), "input", input).float()
+    if offsets.shape[0] != count:
+        raise ValueError(f"{_OP}: offsets must have input's {count} rows, got {offsets.shape[0]}")
     # The kernel derives its noise from these, which makes the op a pure function of its arguments.
     seeds = None if noise == "zero" else torch.randint(2**62, (count,), device=input.device)
     mode = int(centered), int(normalized), int(version == 1)
@@ -122,30 +132,6 @@ def parse(
         raise ValueError(f"{_OP}: uniform_noise=True contradicts noise={noise!r}")
     size = size_pair(_OP, "size", size, least=0)
     return size, centered, normalized, noise, version, parse_data_format(_OP, data_format)
-
-
-def _parse_offsets(offsets: Any, input: Tensor) -> Tensor:
-    if isinstance(offsets, Tensor):
-        check_tensor(_OP, "offsets", offsets, None, None)
-        check_same_device(_OP, "offsets", offsets, "input", input)
-        if offsets.dtype is not torch.float32:
-            if offsets.is_complex() or offsets.dtype is torch.bool:
-                raise TypeError(f"{_OP}: offsets must be real numbers, got {offsets.dtype}")
-            offsets = offsets.float()
-    else:
-        try:
-            values = offsets.tolist() if hasattr(offsets, "tolist") else offsets
-            offsets = torch.tensor(values, dtype=torch.float32, device=input.device)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise TypeError(f"{_OP}: offsets must be an [N, 2] array of numbers: {error}") from None
-        offsets = offsets if len(offsets.shape) != 1 or len(offsets) else offsets.view(0, 2)
-    if offsets.shape != (input.shape[0], 2):
-        raise ValueError(
-            f"{_OP}: offsets must have shape [{input.shape[0]}, 2], one (y, x) for each image of "
-            f"input, got {list(offsets.shape)}"
-        )
-    parsed: Tensor = offsets
-    return parsed
 
 
 class GlimpseAxis(NamedTuple):
@@ -218,7 +204,7 @@ class ExtractGlimpseFunction(_GlimpseFunction):
     """``apply`` takes the arguments of `extract_glimpse`."""
 
     schema = (
-        f"extract_glimpse(Tensor input, Tensor offsets, Tensor? seeds, int noise, {_GEOMETRY})"
+        f"extract_glimpse(Tensor input, Tensor offsets, Tensor? seeds, int noise, {GEOMETRY})"
         " -> Tensor"
     )
     per_image = (0, 1, 2)
@@ -269,7 +255,7 @@ class ExtractGlimpseFunction(_GlimpseFunction):
 
 
 class _PlaceGlimpse(_GlimpseFunction):
-    schema = f"place_glimpse(Tensor glimpses, Tensor offsets, {_GEOMETRY}) -> Tensor"
+    schema = f"place_glimpse(Tensor glimpses, Tensor offsets, {GEOMETRY}) -> Tensor"
     per_image = (0, 1)
     adjoint = staticmethod(_zero_filled)
 

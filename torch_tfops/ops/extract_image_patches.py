@@ -8,8 +8,16 @@ from torch import Tensor
 
 from .._arguments import Ints, Pair, check_tensor, choice, spatial_pair
 from .._function import LinearFunction
-from .._layout import as_nhwc, empty_images, from_nhwc, image_shape, layout_of, parse_data_format
-from .._portable import pixels_or_zero
+from .._layout import (
+    GEOMETRY,
+    as_nhwc,
+    empty_images,
+    from_nhwc,
+    image_shape,
+    layout_of,
+    parse_data_format,
+)
+from .._portable import pixels_or_zero, widened
 from .._window import WindowAxis, window_axis
 
 _OP = "extract_image_patches"
@@ -55,24 +63,35 @@ def extract_image_patches(
 
 
 def parse(
-    ksizes: Ints, strides: Ints, rates: Ints, padding: str, data_format: str
+    ksizes: Ints, strides: Ints, rates: Ints, padding: str, data_format: str, op: str = _OP
 ) -> tuple[Pair, Pair, Pair, str, str]:
     """Check the arguments that do not depend on the images."""
-    data_format = parse_data_format(_OP, data_format)
+    data_format = parse_data_format(op, data_format)
     channels_first = data_format == "NCHW"
     return (
-        spatial_pair(_OP, "ksizes", ksizes, channels_first),
-        spatial_pair(_OP, "strides", strides, channels_first),
-        spatial_pair(_OP, "rates", rates, channels_first),
-        choice(_OP, "padding", padding, ("SAME", "VALID")),
+        spatial_pair(op, "ksizes", ksizes, channels_first),
+        spatial_pair(op, "strides", strides, channels_first),
+        spatial_pair(op, "rates", rates, channels_first),
+        choice(op, "padding", padding, ("SAME", "VALID")),
         data_format,
     )
+
+
+def _tap_positions(
+    rows: Sequence[int], columns: Sequence[int], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """Each tap's y and x, which broadcast to ``[rows, columns, tap rows, tap columns]``."""
+    ys, xs = (
+        axis.starts(device) + torch.arange(axis.taps, device=device) * axis.rate
+        for axis in (WindowAxis(*rows), WindowAxis(*columns))
+    )
+    return ys[:, None, :, None], xs[None, :, None, :]
 
 
 class ExtractImagePatchesFunction(LinearFunction):
     """``apply`` takes the arguments of `extract_image_patches`."""
 
-    schema = "extract_patches(Tensor images, SymInt[] rows, SymInt[] columns, int layout) -> Tensor"
+    schema = f"extract_patches(Tensor images, {GEOMETRY}) -> Tensor"
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Tensor:
@@ -88,16 +107,13 @@ class ExtractImagePatchesFunction(LinearFunction):
     def portable(
         images: Tensor, rows: Sequence[int], columns: Sequence[int], layout: int
     ) -> Tensor:
-        ys, xs = (
-            axis.starts(images.device) + torch.arange(axis.taps, device=images.device) * axis.rate
-            for axis in (WindowAxis(*rows), WindowAxis(*columns))
-        )
-        taps = pixels_or_zero(as_nhwc(images, layout), ys[:, None, :, None], xs[None, :, None, :])
+        ys, xs = _tap_positions(rows, columns, images.device)
+        taps = pixels_or_zero(as_nhwc(images, layout), ys, xs)
         return from_nhwc(taps.flatten(3), layout)
 
 
-class _SumPatches(LinearFunction):
-    schema = "sum_patches(Tensor patches, SymInt[] rows, SymInt[] columns, int layout) -> Tensor"
+class SumPatches(LinearFunction):
+    schema = f"sum_patches(Tensor patches, {GEOMETRY}) -> Tensor"
     adjoint = ExtractImagePatchesFunction
 
     @staticmethod
@@ -105,3 +121,19 @@ class _SumPatches(LinearFunction):
         y, x = WindowAxis(*rows), WindowAxis(*columns)
         channels = image_shape(patches, layout)[3] // (y.taps * x.taps)
         return empty_images(patches, layout, y.size, x.size, channels)
+
+    @staticmethod
+    def portable(
+        patches: Tensor, rows: Sequence[int], columns: Sequence[int], layout: int
+    ) -> Tensor:
+        y, x = WindowAxis(*rows), WindowAxis(*columns)
+        ys, xs = _tap_positions(rows, columns, patches.device)
+        inside = (ys >= 0) & (ys < y.size) & (xs >= 0) & (xs < x.size)
+        # Taps in the padding go to one extra pixel.
+        pixels = torch.where(inside, ys * x.size + xs, y.size * x.size).flatten()
+        taps = widened(as_nhwc(patches, layout))
+        count, channels = taps.shape[0], taps.shape[3] // (y.taps * x.taps)
+        taps = taps.reshape(count, pixels.shape[0], channels)
+        sums = taps.new_zeros(count, y.size * x.size + 1, channels)
+        sums = sums.scatter_add(1, pixels[:, None].expand_as(taps), taps)[:, :-1]
+        return from_nhwc(sums.unflatten(1, (y.size, x.size)).to(patches.dtype), layout)

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from .._arguments import FLOATS, Ints, Scalar, check_tensor
 from .._function import NativeFunction, primal, save_tensors
-from .._layout import as_nhwc, from_nhwc, layout_of, parse_data_format
+from .._layout import GEOMETRY, as_nhwc, from_nhwc, layout_of, parse_data_format
 from .._portable import with_derivative_of
 from .quantize import SCALED, decode, encode, parse_mode, parse_range, widen
-from .resize import GEOMETRY, Resize, ResizeAdjoint, parse_grid, resize_axes
+from .resize import Resize, ResizeAdjoint, parse_grid, resize_axes
 
 _OP = "fake_quantized_resize_bilinear"
 

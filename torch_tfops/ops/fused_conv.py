@@ -7,12 +7,9 @@ import torch
 from torch import Tensor
 
 from .._arguments import (
-    FLOATS,
     Ints,
     Paddings,
     Pair,
-    check_same_device,
-    check_tensor,
     choice,
     flag,
     size_pair,
@@ -21,6 +18,7 @@ from .._arguments import (
 )
 from .._function import NativeFunction, primal, save_tensors
 from .._layout import (
+    GEOMETRY,
     NHWC,
     as_nhwc,
     empty_images,
@@ -33,9 +31,10 @@ from .._portable import pixels_or_zero, widened
 from .._window import at_least_zero
 from . import _fused_kernel
 from ._resample import ResampleAxis
-from .resize import GEOMETRY, ResizeAxis, resize_axes, resize_nhwc
+from ._weights import check_bias, check_depth, parse_tensors
+from .resize import ResizeAxis, resize_axes, resize_nhwc
 
-OP = "fused_resize_and_pad_conv2d"
+_OP = "fused_resize_and_pad_conv2d"
 
 
 def fused_resize_and_pad_conv2d(
@@ -75,23 +74,52 @@ def fused_resize_and_pad_conv2d(
     >>> fused_resize_and_pad_conv2d(row, (1, 4), pads, one, "REFLECT", 1, "VALID").flatten()
     tensor([6.5000, 6.0000, 6.5000, 7.0000, 7.0000])
     """
-    size = size_pair(OP, "size", size)
-    settings = parse(
-        paddings, mode, strides, padding, resize_align_corners, half_pixel_centers, data_format
+    size = size_pair(_OP, "size", size)
+    grid = resize_align_corners, half_pixel_centers
+    return _run(
+        _OP,
+        input,
+        size,
+        filter,
+        bias,
+        parse(_OP, paddings, mode, strides, padding, grid, data_format),
     )
-    check_tensor(OP, "input", input, 4, FLOATS)
-    check_tensor(OP, "filter", filter, 4, FLOATS)
-    if bias is not None:
-        check_tensor(OP, "bias", bias, 1, FLOATS)
-    if torch._C._is_any_autocast_enabled():
-        input, filter = _autocast(input), _autocast(filter)
-        bias = None if bias is None else _autocast(bias)
+
+
+def fused_pad_conv2d(
+    input: Tensor,
+    paddings: Paddings,
+    filter: Tensor,
+    mode: str,
+    strides: Ints,
+    padding: str,
+    *,
+    bias: Tensor | None = None,
+    data_format: str = "NHWC",
+) -> Tensor:
+    """`fused_resize_and_pad_conv2d` without the resize, as ``tf.raw_ops.FusedPadConv2D``."""
+    op = "fused_pad_conv2d"
+    settings = parse(op, paddings, mode, strides, padding, (False, False), data_format)
+    return _run(op, input, None, filter, bias, settings)
+
+
+def _run(
+    op: str,
+    input: Tensor,
+    size: Pair | None,
+    filter: Tensor,
+    bias: Tensor | None,
+    settings: "Settings",
+) -> Tensor:
+    input, filter, bias = parse_tensors(op, input, filter, bias)
     layout = layout_of(input, settings.data_format == "NCHW")
-    resizes = resize_axes(OP, "input", input, layout, size, settings.grid)
-    _check_weights(input, image_shape(input, layout)[3], filter, bias)
-    taps = filter.shape  # Fixed here, even where the compiler or the tracer would let them vary.
-    rows = resolve_axis(settings, 0, resizes[0], int(taps[0]))
-    columns = resolve_axis(settings, 1, resizes[1], int(taps[1]))
+    _, height, width, depth = image_shape(input, layout)
+    resizes = resize_axes(op, "input", input, layout, size or (height, width), settings.grid)
+    check_depth(op, filter.shape[2] == depth, depth, filter, "{}, out_channels")
+    check_bias(op, bias, filter.shape[3])
+    # The taps are fixed here, even where the compiler or the tracer would let them vary.
+    rows = resolve_axis(op, settings, 0, resizes[0], int(filter.shape[0]))
+    columns = resolve_axis(op, settings, 1, resizes[1], int(filter.shape[1]))
     output: Tensor = FusedResizeAndPadConv2DFunction.call(
         input, filter, bias, rows, columns, layout
     )
@@ -110,32 +138,34 @@ class Settings(NamedTuple):
 
 
 def parse(
+    op: str,
     paddings: Paddings,
     mode: str,
     strides: Ints,
     padding: str,
-    resize_align_corners: bool,
-    half_pixel_centers: bool,
+    grid: tuple[bool, bool],
     data_format: str,
 ) -> Settings:
-    data_format = parse_data_format(OP, data_format)
+    data_format = parse_data_format(op, data_format)
     grid = (
-        flag(OP, "resize_align_corners", resize_align_corners),
-        flag(OP, "half_pixel_centers", half_pixel_centers),
+        flag(op, "resize_align_corners", grid[0]),
+        flag(op, "half_pixel_centers", grid[1]),
     )
     if grid[0] and grid[1]:
-        raise ValueError(f"{OP}: resize_align_corners and half_pixel_centers cannot both be true")
+        raise ValueError(f"{op}: resize_align_corners and half_pixel_centers cannot both be true")
     return Settings(
-        spatial_paddings(OP, "paddings", paddings, data_format == "NCHW"),
-        choice(OP, "mode", mode, ("REFLECT", "SYMMETRIC")),
-        spatial_pair(OP, "strides", strides, data_format == "NCHW"),
-        choice(OP, "padding", padding, ("SAME", "VALID")),
+        spatial_paddings(op, "paddings", paddings, data_format == "NCHW"),
+        choice(op, "mode", mode, ("REFLECT", "SYMMETRIC")),
+        spatial_pair(op, "strides", strides, data_format == "NCHW"),
+        choice(op, "padding", padding, ("SAME", "VALID")),
         grid,
         data_format,
     )
 
 
-def resolve_axis(settings: Settings, axis: int, resize: Sequence[int], taps: int) -> Sequence[int]:
+def resolve_axis(
+    op: str, settings: Settings, axis: int, resize: Sequence[int], taps: int
+) -> Sequence[int]:
     """The fields of a `ResampleAxis`, from those of a `ResizeAxis`."""
     size, resized = resize[:2]
     (before, after), stride = settings.paddings[axis], settings.strides[axis]
@@ -143,13 +173,13 @@ def resolve_axis(settings: Settings, axis: int, resize: Sequence[int], taps: int
     longest = resized - 1 + symmetric
     if before > longest or after > longest:
         raise ValueError(
-            f"{OP}: for a size of {resized}, {settings.mode} paddings must be at most {longest}, "
+            f"{op}: for a size of {resized}, {settings.mode} paddings must be at most {longest}, "
             f"got {(before, after)}"
         )
     padded, same = resized + before + after, settings.padding == "SAME"
     if not same and taps > padded:
         raise ValueError(
-            f"{OP}: filter has {taps} taps along an axis that is only {padded} long after resizing "
+            f"{op}: filter has {taps} taps along an axis that is only {padded} long after resizing "
             "and padding"
         )
     outputs = (padded + stride - (1 if same else taps)) // stride
@@ -157,31 +187,6 @@ def resolve_axis(settings: Settings, axis: int, resize: Sequence[int], taps: int
     overhang = (outputs - 1) * stride + taps - padded + (0 if same else 1)
     zeros = at_least_zero(overhang) // 2 - at_least_zero(-overhang) // 2
     return (*resize, symmetric, before, after, taps, stride, -before - zeros, outputs, 0, size)
-
-
-def _autocast(tensor: Tensor) -> Tensor:
-    """Casts as autocast does for torch's convolutions."""
-    device = tensor.device.type
-    if tensor.dtype is torch.float64 or tensor.is_meta or not torch.is_autocast_enabled(device):
-        return tensor
-    return tensor.to(torch.get_autocast_dtype(device))
-
-
-def _check_weights(input: Tensor, depth: int, filter: Tensor, bias: Tensor | None) -> None:
-    for name, weights in (("filter", filter), ("bias", bias)):
-        if weights is not None:
-            check_same_device(OP, name, weights, "input", input)
-            if weights.dtype != input.dtype:
-                raise TypeError(f"{OP}: {name} is {weights.dtype}, but input is {input.dtype}")
-    if filter.shape[2] != depth or filter.numel() == 0:
-        raise ValueError(
-            f"{OP}: input has {depth} channels, so filter must be a non-empty "
-            f"[height, width, {depth}, out_channels], got {list(filter.shape)}"
-        )
-    if bias is not None and bias.shape[0] != filter.shape[3]:
-        raise ValueError(
-            f"{OP}: bias must have filter's {filter.shape[3]} channels, got {bias.shape[0]}"
-        )
 
 
 def _sum(*terms: Tensor | None) -> Tensor | None:

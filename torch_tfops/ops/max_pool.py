@@ -7,33 +7,36 @@ import torch
 from torch import Tensor
 
 from .._arguments import (
-    FLOATS,
+    REALS,
     Ints,
     Paddings,
     Pair,
     check_tensor,
     choice,
-    spatial_paddings,
     window_entries,
 )
-from .._function import LinearFunction, NativeFunction, save_tensors
+from .._function import NativeFunction, save_tensors
 from .._layout import (
     CHANNELS_LAST,
+    GEOMETRY,
     NCHW,
     NHWC,
     as_nhwc,
-    empty_images,
-    from_nhwc,
     image_shape,
     layout_of,
 )
-from .._portable import widened, with_derivative_of
-from .._window import WindowAxis, window_axis
+from .._portable import with_derivative_of
+from .._window import parse_padding, window_axis
+from ._winners import (
+    GatherWinners,
+    ScatterWinners,
+    empty_pooled,
+    find_winners,
+    gather_winners,
+    winner_dtype,
+)
 
 _OP = "max_pool"
-_DTYPES = (*FLOATS, torch.uint8, torch.int8, torch.uint16, torch.int16, torch.int32, torch.int64)
-_GEOMETRY = "SymInt[] rows, SymInt[] columns, int layout"
-
 _Entries = tuple[int, int, int]  # For the height, the width and the channels.
 
 
@@ -68,14 +71,14 @@ def max_pool(
     """
     window, step, pads, data_format = parse(ksize, strides, padding, explicit_paddings, data_format)
     if data_format == "NCHW_VECT_C":
-        check_tensor(_OP, "input", input, 5, _DTYPES)
+        check_tensor(_OP, "input", input, 5, REALS)
         if input.shape[4] != 4:
             raise ValueError(
                 f"{_OP}: in NCHW_VECT_C input must be [N, C / 4, H, W, 4], got {list(input.shape)}"
             )
         pooled = _pool(input.flatten(0, 1), window, step, pads, NHWC)
         return pooled.view(*input.shape[:2], *pooled.shape[1:])
-    check_tensor(_OP, "input", input, 4, _DTYPES)
+    check_tensor(_OP, "input", input, 4, REALS)
     layout = layout_of(input, data_format == "NCHW")
     if window[2] > 1:
         return _pool_channels(input, window[2], layout)
@@ -95,18 +98,10 @@ def parse(
     window = window_entries(_OP, "ksize", ksize, channels_first)
     step = window_entries(_OP, "strides", strides, channels_first)
 
-    if explicit_paddings is None and not isinstance(padding, str | bytes) and padding is not None:
-        name, explicit_paddings, mode = "padding", padding, "EXPLICIT"
-    else:
-        name = "explicit_paddings"
-        mode = choice(_OP, "padding", padding, ("SAME", "VALID", "EXPLICIT"))
-    pads: Sequence[str | Pair] = (mode, mode)
-    if mode == "EXPLICIT":
-        if explicit_paddings is None:
-            raise ValueError(f'{_OP}: padding "EXPLICIT" needs explicit_paddings')
-        pads = rows, columns = spatial_paddings(_OP, name, explicit_paddings, channels_first)
-        if max(rows) >= window[0] or max(columns) >= window[1]:
-            raise ValueError(f"{_OP}: {name} {pads} must be smaller than ksize {window[:2]}")
+    pads = parse_padding(_OP, padding, explicit_paddings, channels_first)
+    for axis, pad in enumerate(pads):
+        if not isinstance(pad, str) and max(pad) >= window[axis]:
+            raise ValueError(f"{_OP}: padding {pads} must be smaller than ksize {window[:2]}")
 
     if window[2] > 1 or step[2] > 1:
         if window != step or window[:2] != (1, 1):
@@ -151,57 +146,25 @@ def _pool_channels(input: Tensor, depth: int, layout: int) -> Tensor:
     return pooled.permute(0, 3, 1, 2) if layout == CHANNELS_LAST else pooled
 
 
-def _empty_pooled(
-    like: Tensor,
-    rows: Sequence[int],
-    columns: Sequence[int],
-    layout: int,
-    dtype: torch.dtype | None = None,
-) -> Tensor:
-    height, width = WindowAxis(*rows).outputs, WindowAxis(*columns).outputs
-    return empty_images(like, layout, height, width, dtype=dtype)
-
-
-def _pool_axis(images: Tensor, dim: int, axis: WindowAxis) -> Tensor:
-    """The first greatest value of each window along one axis."""
-    starts = axis.starts(images.device)
-    # Taps past the image repeat the window's last pixel, which never beats itself.
-    taps = starts.clamp(min=0) + torch.arange(
-        torch.sym_max(torch.sym_min(axis.taps, axis.size), 1), device=images.device
-    )
-    taps = torch.minimum(taps, (starts + axis.taps).clamp(max=axis.size) - 1)
-    windows = images[:, taps] if dim == 1 else images[:, :, taps]
-    keys = (
-        windows.masked_fill(windows.isnan(), -torch.inf) if images.is_floating_point() else windows
-    )
-    return windows.gather(dim + 1, keys.argmax(dim + 1, keepdim=True)).squeeze(dim + 1)
-
-
 class _PoolValues(NativeFunction):
     """The values alone. The winning taps are found only when a derivative will need them."""
 
-    schema = f"max_pool(Tensor input, {_GEOMETRY}) -> Tensor"
-    fake = staticmethod(_empty_pooled)
+    schema = f"max_pool(Tensor input, {GEOMETRY}) -> Tensor"
+    fake = staticmethod(empty_pooled)
 
     @classmethod
     def differentiate(cls, *args: Any) -> Any:
         return MaxPoolFunction.differentiate(*args)[0]
 
     @staticmethod
-    def portable(input: Tensor, rows: Sequence[int], columns: Sequence[int], layout: int) -> Tensor:
-        images = as_nhwc(widened(input) if input.is_floating_point() else input.long(), layout)
-        # Rows last, so that a tie goes to the first tap in reading order.
-        pooled = _pool_axis(_pool_axis(images, 2, WindowAxis(*columns)), 1, WindowAxis(*rows))
-        if input.is_floating_point():
-            lowest = pooled.new_full((), torch.finfo(input.dtype).min)
-            pooled = with_derivative_of(pooled, torch.where(pooled > lowest, pooled, lowest))
-        return from_nhwc(pooled.to(input.dtype), layout)
+    def portable(input: Tensor, *geometry: Any) -> Tensor:
+        return MaxPoolFunction.portable(input, *geometry)[0]
 
 
 class MaxPoolFunction(NativeFunction):
     """``apply`` takes the arguments of `max_pool`."""
 
-    schema = f"max_pool_with_winners(Tensor input, {_GEOMETRY}) -> (Tensor, Tensor)"
+    schema = f"max_pool_with_winners(Tensor input, {GEOMETRY}) -> (Tensor, Tensor)"
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Tensor:
@@ -211,12 +174,17 @@ class MaxPoolFunction(NativeFunction):
     def fake(
         input: Tensor, rows: Sequence[int], columns: Sequence[int], layout: int
     ) -> tuple[Tensor, Tensor]:
-        # As has_byte_winners in csrc/common/window.h.
-        fits_byte = WindowAxis(*rows).taps * WindowAxis(*columns).taps <= 256
-        winners = _empty_pooled(
-            input, rows, columns, layout, torch.uint8 if fits_byte else torch.long
-        )
-        return _empty_pooled(input, rows, columns, layout), winners
+        winners = empty_pooled(input, rows, columns, layout, winner_dtype(rows, columns))
+        return empty_pooled(input, rows, columns, layout), winners
+
+    @staticmethod
+    def portable(input: Tensor, *geometry: Any) -> tuple[Tensor, Tensor]:
+        winners = find_winners(input, *geometry)
+        pooled = gather_winners(input, winners, *geometry)
+        if input.is_floating_point():
+            lowest = pooled.new_full((), torch.finfo(input.dtype).min)
+            pooled = with_derivative_of(pooled, torch.where(pooled > lowest, pooled, lowest))
+        return pooled, winners
 
     @classmethod
     def save(cls, ctx: Any, args: tuple[Any, ...], output: Any) -> None:
@@ -227,30 +195,9 @@ class MaxPoolFunction(NativeFunction):
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Any, ...]:
         if grad is not None:
-            grad = _ScatterWinners.call(grad, *ctx.saved_tensors, *ctx.geometry)
+            grad = ScatterWinners.call(grad, *ctx.saved_tensors, *ctx.geometry)
         return grad, None, None, None
 
     @classmethod
     def tangent(cls, ctx: Any, *tangents: Any) -> Any:
-        return _GatherWinners.call(tangents[0], *ctx.saved_tensors, *ctx.geometry), None
-
-
-class _GatherWinners(LinearFunction):
-    schema = f"gather_winners(Tensor input, Tensor winners, {_GEOMETRY}) -> Tensor"
-    per_image = (0, 1)
-
-    @staticmethod
-    def fake(input: Tensor, winners: Tensor, *geometry: Any) -> Tensor:
-        return _empty_pooled(input, *geometry)
-
-
-class _ScatterWinners(LinearFunction):
-    schema = f"scatter_winners(Tensor grad, Tensor winners, {_GEOMETRY}) -> Tensor"
-    adjoint = _GatherWinners
-    per_image = (0, 1)
-
-    @staticmethod
-    def fake(
-        grad: Tensor, winners: Tensor, rows: Sequence[int], columns: Sequence[int], layout: int
-    ) -> Tensor:
-        return empty_images(grad, layout, WindowAxis(*rows).size, WindowAxis(*columns).size)
+        return GatherWinners.call(tangents[0], *ctx.saved_tensors, *ctx.geometry), None

@@ -8,10 +8,8 @@ from torch import Tensor
 
 from .._arguments import Ints, Pair, flag, size_pair
 from .._function import LinearFunction
-from .._layout import as_nhwc, empty_images, from_nhwc, image_shape
+from .._layout import GEOMETRY, as_nhwc, empty_images, from_nhwc, image_shape
 from .._portable import widened
-
-GEOMETRY = "SymInt[] rows, SymInt[] columns, int layout"
 
 
 class ResizeAxis(NamedTuple):
@@ -22,13 +20,19 @@ class ResizeAxis(NamedTuple):
     align_corners: int
     half_pixel_centers: int
 
-    def neighbors(self, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-        """The two pixels around each output, and how far it lies from the first."""
+    def scale(self, device: torch.device) -> Tensor:
         size, outputs = (torch.full((), n, device=device) for n in (self.size, self.outputs))
         corner = ((size > 1) & (outputs > 1)).long() * self.align_corners
-        scale = (size - corner).float() / (outputs - corner).float()
-        index = torch.arange(self.outputs, device=device).float()
-        point = (index + 0.5) * scale - 0.5 if self.half_pixel_centers else index * scale
+        return (size - corner).float() / (outputs - corner).float()
+
+    def points(self, device: torch.device) -> Tensor:
+        """Where each output lies among the inputs."""
+        index, scale = torch.arange(self.outputs, device=device).float(), self.scale(device)
+        return (index + 0.5) * scale - 0.5 if self.half_pixel_centers else index * scale
+
+    def neighbors(self, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+        """The two pixels around each output, and how far it lies from the first."""
+        point = self.points(device)
         low, high = (end.long().clamp(0, self.size - 1) for end in (point.floor(), point.ceil()))
         return low, high, point - point.floor()
 

@@ -1,0 +1,68 @@
+// The other resizes, average pooling and mirror padding: one linear map with different weights.
+#include "ops/backend.h"
+
+namespace tfops {
+namespace {
+
+// Parses an InterpolateAxis of torch_tfops/ops/_interpolate.py.
+ResampleAxis interpolate_axis(const Ints& fields) {
+  check(fields.size() == 10, "an interpolation axis has 10 fields");
+  const auto [size, outputs, method, align_corners, half_pixel_centers, taps, stride, pad, mirrors,
+              symmetric] = [&] {
+    std::array<int64_t, 10> copy;
+    std::ranges::copy(fields, copy.begin());
+    return copy;
+  }();
+  check(within(size, 0, kMaxLength) && within(outputs, 0, kMaxLength) && within(method, 0, 4) &&
+            !(align_corners && half_pixel_centers),
+        "an interpolation axis is out of range");
+  Sampler sampler{{size, mirrors ? size : outputs, align_corners != 0, half_pixel_centers != 0},
+                  Method{method}};
+  if (sampler.method == Method::kAverage)
+    sampler.window = pool_axis({size, sampler.outputs, taps, stride, 1, pad});
+  if (!mirrors) return ResampleAxis::resize_only(sampler);
+  const int64_t longest = std::max<int64_t>(symmetric ? size : size - 1, 0);
+  check(within(pad, 0, longest) && within(outputs - size - pad, 0, longest),
+        "a pad is longer than the mirror");
+  return {sampler, symmetric != 0, pad, outputs - size - pad, 1, 1, -pad, outputs, {0, size}};
+}
+
+Tensor interpolate(const Tensor& tensor, const Ints& row_fields, const Ints& column_fields,
+                   int64_t layout) {
+  const ResampleAxis rows = interpolate_axis(row_fields), columns = interpolate_axis(column_fields);
+  const Images input = Images::from(tensor, layout);
+  input.check_size(rows.resize.size, columns.resize.size);
+  Images output = input.make(rows.outputs, columns.outputs, input.channels);
+  if (is_trivial(input, output)) return output.tensor;
+  const auto job = input.job(output, input.channels, rows, columns);
+  if (rows.resize.method == Method::kNearest && columns.resize.method == Method::kNearest) {
+    launch(Pick{job}, output.tensor);
+  } else {
+    input.check_dtype<FloatTypes>();
+    launch(Resample{job}, output.tensor);
+  }
+  return output.tensor;
+}
+
+Tensor interpolate_adjoint(const Tensor& tensor, const Ints& row_fields, const Ints& column_fields,
+                           int64_t layout) {
+  const ResampleAxis rows = interpolate_axis(row_fields), columns = interpolate_axis(column_fields);
+  const Images grad = Images::from(tensor, layout);
+  grad.check_size(rows.outputs, columns.outputs);
+  Images output = grad.make(rows.resize.size, columns.resize.size, grad.channels);
+  if (!is_trivial(grad, output)) {
+    ResampleAdjoint job{grad.job(output, grad.channels, rows, columns)};
+    split_complex(job);
+    launch(job, output.tensor);
+  }
+  return output.tensor;
+}
+
+}  // namespace
+
+TFOPS_REGISTER(m) {
+  m.impl("interpolate", TORCH_BOX(&interpolate));
+  m.impl("interpolate_adjoint", TORCH_BOX(&interpolate_adjoint));
+}
+
+}  // namespace tfops
