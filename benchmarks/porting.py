@@ -32,7 +32,7 @@ class Entry:
     ours: Callable[[Tensor], Tensor]
     tensorflow: Callable[[Any], Any]
     torch: Callable[[Tensor], Tensor] | None
-    planar: bool = False  # Whether ours and torch get NCHW memory, and not channels_last.
+    planar: bool = False  # Whether the images are NCHW in memory too.
     weights: tuple[Tensor, ...] = ()  # Ours, then torch's.
     has_gradient: bool = True  # In TensorFlow.
 
@@ -106,12 +106,17 @@ def convolution(layer, shape, plain, tensorflow, detail):
     compiled = tf.function(lambda x: tensorflow(x, filter), jit_compile=True)
     name = f"{type(layer).__name__} {detail}"
     return Entry(
-        name, shape, layer, compiled, lambda x: plain(x, weight), weights=(layer.filter, weight)
+        name,
+        shape,
+        lambda x: layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2),
+        compiled,
+        lambda x: plain(x, weight),
+        weights=(layer.filter, weight),
     )
 
 
 def convolutions():
-    options = {"bias": False, "data_format": "NCHW"}
+    options = {"bias": False}
     for shape, window, stride, depth in [
         ((8, 56, 56, 64), 3, 1, 64),
         ((8, 224, 224, 3), 7, 2, 64),
@@ -143,7 +148,7 @@ def convolutions():
         "4x4/2 to 64",
     )
     yield convolution(
-        nn.FusedPadConv2D(64, 64, 3, [[0, 0], [0, 0], [1, 1], [1, 1]], **options),
+        nn.FusedPadConv2D(64, 64, 3, [[0, 0], [1, 1], [1, 1], [0, 0]], **options),
         (4, 64, 64, 64),
         lambda x, w: F.conv2d(F.pad(x, [1] * 4, "reflect"), w),
         lambda x, w: tf.nn.conv2d(
@@ -235,10 +240,17 @@ def rows(entry: Entry):
     if (output - expected).abs().max() > 1e-5 * expected.abs().max():
         raise AssertionError(f"{entry.name} differs from TensorFlow")
 
+    tensorflow = entry.tensorflow
+    if entry.planar:  # TensorFlow's CPU kernels are NHWC.
+        theirs = tf.transpose(theirs, [0, 3, 1, 2])
+
+        def tensorflow(x):
+            return tf.transpose(entry.tensorflow(tf.transpose(x, [0, 2, 3, 1])), [0, 3, 1, 2])
+
     def tensorflow_both(x, grad):
         with tf.GradientTape() as tape:
             tape.watch(x)
-            result = entry.tensorflow(x)
+            result = tensorflow(x)
         return result, tape.gradient(result, [x, *tape.watched_variables()], grad)
 
     def torch_call(form, backward, weights):
@@ -248,10 +260,8 @@ def rows(entry: Entry):
         return lambda: torch.autograd.grad(form(x), [x, *weights], grad)
 
     for backward in (False, True):
-        arguments = (theirs, entry.tensorflow(theirs)) if backward else (theirs,)
-        forms = [tensorflow_both if backward else entry.tensorflow] * (
-            entry.has_gradient or not backward
-        )
+        arguments = (theirs, tensorflow(theirs)) if backward else (theirs,)
+        forms = [tensorflow_both if backward else tensorflow] * (entry.has_gradient or not backward)
         forms += [tf.function(f, autograph=False).get_concrete_function(*arguments) for f in forms]
         sizes = [images.nbytes + output.nbytes] * 2 if backward else [images.nbytes, output.nbytes]
         seconds = race({

@@ -1,5 +1,8 @@
 import os
 
+# Tests run in several processes, whose idle threads must not spin. torch reads this when it loads.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 
 import torch_tfops as tfops

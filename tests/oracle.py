@@ -10,6 +10,9 @@ import tensorflow as tf
 import torch
 from cases import upstream
 
+# On several threads, TensorFlow's crop_and_resize gradient races and loses terms.
+tf.config.threading.set_intra_op_parallelism_threads(1)
+
 QUANTIZED = {torch.uint8: tf.quint8, torch.int8: tf.qint8, torch.int32: tf.qint32}
 
 

@@ -9,6 +9,8 @@ import torch_tfops as tfops
 IMAGES = torch.arange(2 * 6 * 7 * 4.0).view(2, 6, 7, 4).sin()
 PADS = [[0, 0], [1, 1], [2, 0], [0, 0]]
 RESIZE = {"images": IMAGES, "size": (5, 9), "min": -1.0, "max": 1.0}
+POOL = {"input": IMAGES, "ksize": 3, "strides": 2, "padding": "SAME"}
+CONVOLUTION = {"input": IMAGES, "filter": torch.ones(3, 3, 4, 2), "strides": 2, "padding": "SAME"}
 GOOD = {
     "extract_image_patches": {
         "images": IMAGES,
@@ -17,7 +19,7 @@ GOOD = {
         "rates": 1,
         "padding": "SAME",
     },
-    "max_pool": {"input": IMAGES, "ksize": 3, "strides": 2, "padding": "SAME"},
+    "max_pool": POOL,
     "fused_resize_and_pad_conv2d": {
         "input": IMAGES,
         "size": (5, 9),
@@ -35,6 +37,34 @@ GOOD = {
         "offsets": [[0, 0], [1, 1]],
         "noise": "zero",
     },
+    **{
+        f"resize_{name}": {"images": IMAGES, "size": (5, 9)}
+        for name in ("bilinear", "nearest_neighbor", "bicubic", "area")
+    },
+    **dict.fromkeys(["avg_pool", "max_pool_with_argmax"], POOL),
+    **dict.fromkeys(["conv2d", "depthwise_conv2d"], CONVOLUTION),
+    "conv2d_transpose": CONVOLUTION | {"filter": torch.ones(3, 3, 2, 4), "output_shape": (11, 14)},
+    "fused_pad_conv2d": CONVOLUTION | {"paddings": PADS, "mode": "REFLECT"},
+    "mirror_pad": {"input": IMAGES, "paddings": PADS, "mode": "REFLECT"},
+    "depth_to_space": {"input": IMAGES, "block_size": 2},
+    "space_to_depth": {"input": IMAGES[:, :, :6], "block_size": 2},
+    "space_to_batch_nd": {"input": IMAGES, "block_shape": (2, 3), "paddings": PADS[1:3]},
+    "batch_to_space_nd": {"input": IMAGES, "block_shape": (2, 1), "crops": PADS[1:3]},
+    "crop_and_resize": {
+        "image": IMAGES,
+        "boxes": [[0, 0, 1, 1], [1, 0, 0, 2]],
+        "box_indices": [1, 0],
+        "crop_size": 3,
+    },
+    "local_response_normalization": {"input": IMAGES, "alpha": 2.0},
+    "combine_image_patches": {
+        "patches": IMAGES,
+        "size": (12, 14),
+        "ksizes": 2,
+        "strides": 2,
+        "rates": 1,
+        "padding": "SAME",
+    },
     "quantize": {"input": IMAGES, "min_range": -1.0, "max_range": 1.0},
     "dequantize": {"input": IMAGES.byte(), "min_range": -1.0, "max_range": 1.0},
 }
@@ -51,7 +81,15 @@ BAD_ENDS = [
     torch.tensor(0.0, device="meta"),
 ]
 BAD = {
-    "images": [*BAD_IMAGES, IMAGES[0], IMAGES[None]],
+    **dict.fromkeys(["images", "image", "patches"], (*BAD_IMAGES, IMAGES[0], IMAGES[None])),
+    "output_shape": [(20, 14), (2, 11, 14, 3), (3, 11, 14, 2), (-5, 14), 11, None],
+    "block_size": [0, 5, 2.0, None],
+    "block_shape": [(5, 1), (0, 1), (2,), None],
+    "crops": [1, [[20, 0], [0, 0]], [[-1, 0], [0, 0]]],
+    "boxes": [[0, 0, 1, 1], [[0, 0, 1]] * 2, [[0, 0, 1, 1]], None],
+    "box_indices": [[0, 2], [-1, 0], [0.5, 1], [[0, 1]], [0], None],
+    "crop_size": [0, (1, 2, 3), None],
+    "alpha": ["1", None, torch.ones(2), torch.tensor(1.0, requires_grad=True)],
     "input": BAD_IMAGES,
     "ksizes": [*BAD_WINDOWS, [1, 2, 2, 2]],
     "ksize": [*BAD_WINDOWS, [1, 2, 2, 2], [1, 1, 1, 2]],
@@ -62,9 +100,9 @@ BAD = {
     "mode": ["CONSTANT", None],
     "paddings": [
         1,
-        PADS[1:3],
-        [[1, 1]] * 4,
-        [[0, 0], [5, 0], [0, 0], [0, 0]],
+        PADS[1:],
+        [[2, 2]] * 4,
+        [[0, 0], [7, 0], [0, 0], [0, 0]],
         [[0, 0], [-1, 0], [0, 0], [0, 0]],
     ],
     "filter": [
@@ -166,7 +204,7 @@ def test_torch_quantized_tensors_point_to_int_repr():
         )
 
 
-def spellings(value):
+def spellings(name, value):
     if isinstance(value, str):
         return [value.lower(), value.title(), value.encode(), np.str_(value)]
     if isinstance(value, float):
@@ -174,16 +212,17 @@ def spellings(value):
     arrays = [np.array(value), np.array(value, np.uint8), torch.tensor(value)]
     if isinstance(value, int):
         four = [1, value, value, 1]
-        return [*arrays, np.int32(value), [value], (value, value), four, torch.tensor(four)]
+        windows = (
+            [] if name.endswith("_size") else [[value], (value, value), four, torch.tensor(four)]
+        )
+        return [*arrays, np.int32(value), *windows]
     return [*arrays, list(np.array(value)), list(torch.tensor(value))]
 
 
 @pytest.mark.parametrize("op", GOOD)
 def test_usual_forms_work_like_clean_ones(op):
     for name, value in GOOD[op].items():
-        for other in [] if torch.is_tensor(value) else spellings(value):
-            if name == "offsets" and isinstance(other, list):
-                other = [pair.tolist() for pair in other]
+        for other in [] if torch.is_tensor(value) else spellings(name, value):
             assert torch.equal(call(op, **{name: other}), call(op)), (name, other)
 
 
@@ -198,7 +237,7 @@ def test_explicit_paddings_in_each_form():
     ("op", "changes"),
     [
         ("extract_image_patches", {"ksizes": 10**6}),
-        *((op, {"size": 10**7}) for op in GOOD if "size" in GOOD[op]),
+        *((op, {"size": 10**7}) for op in GOOD if "size" in GOOD[op] and "patches" not in op),
     ],
 )
 def test_too_large_a_result_fails_at_once(op, changes):
@@ -218,6 +257,7 @@ def test_huge_windows_strides_and_rates_on_a_small_image(data_format):
         tfops.max_pool(images, huge, 1, "SAME", **form),
         tfops.max_pool(images, huge, huge, pads, **form),
         tfops.max_pool(images, 1, huge, "VALID", **form),
+        tfops.avg_pool(images, huge, 1, "SAME", **form),
         tfops.extract_image_patches(images, 3, 1, huge, "SAME", **form),
         tfops.extract_image_patches(images, 2, huge, 1, "SAME", **form),
         tfops.fused_resize_and_pad_conv2d(

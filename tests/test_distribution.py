@@ -54,7 +54,7 @@ def test_the_wheel_is_abi3_typed_and_needs_only_torch(dist):
 def test_one_wheel_passes_the_tests_on_each_torch(torch_version, dist, tmp_path):
     python = environment(torch_version)
     run(python, "-m", "pip", "install", "-q", f"{next(dist.glob('*.whl'))}[test]")
-    run(python, "-m", "pytest", "-q", ROOT / "tests", cwd=tmp_path)
+    run(python, "-m", "pytest", "-q", "-n2", "--dist=loadfile", ROOT / "tests", cwd=tmp_path)
 
 
 @pytest.mark.parametrize("source", ["sdist", "git"])

@@ -35,6 +35,29 @@ def test_a_layer_from_keras_weights_gives_keras_results():
         assert_near(layer(images, (9, 11)).detach(), oracle.to_torch(expected))
 
 
+@pytest.mark.parametrize("padding", ["same", "valid"])
+@pytest.mark.parametrize(
+    ("name", "keras_arguments", "arguments"),
+    [
+        ("Conv2D", {"filters": 6, "kernel_size": 3}, {"strides": 2, "groups": 2}),
+        ("DepthwiseConv2D", {"kernel_size": 4, "depth_multiplier": 2}, {"strides": 2}),
+        ("Conv2DTranspose", {"filters": 3, "kernel_size": (3, 2)}, {"strides": (2, 3)}),
+    ],
+)
+def test_convolution_layers_stand_in_for_keras(name, keras_arguments, arguments, padding):
+    images = torch.randn(2, 8, 9, 4)
+    arguments = arguments | {"padding": padding}
+    theirs = getattr(tf.keras.layers, name)(
+        **keras_arguments, **arguments, bias_initializer="random_normal"
+    )
+    expected = oracle.to_torch(theirs(images.numpy()))
+    ours = getattr(tfops.nn, name).from_tensorflow(*theirs.get_weights(), **arguments)
+    assert_near(ours(images).detach(), expected)
+    assert {name: t.shape for name, t in ours.state_dict().items()} == dict(
+        zip(["filter", "bias"], (weights.shape for weights in theirs.get_weights()), strict=True)
+    )
+
+
 def test_weights_keep_their_dtype_and_are_copied():
     flipped = np.arange(4.0).reshape(2, 2, 1, 1)[::-1]
     layer = FusedResizeAndPadConv2D.from_tensorflow(flipped)

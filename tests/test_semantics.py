@@ -1,6 +1,7 @@
 """Edge cases whose right values are known, where random cases would not find them."""
 
 import cases
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -212,3 +213,58 @@ def test_glimpse_versions_differ(version, expected, backend):
         row(range(1, 9)), (1, 2), [[0, 2]], normalized=False, version=version
     )
     assert glimpse.flatten().tolist() == expected
+
+
+def test_cases_that_the_habitual_torch_lines_get_wrong(backend):
+    # SAME pads 224 pixels under 7 taps at stride 2 by (2, 3).
+    sums = tfops.conv2d(row([1] * 224), torch.ones(1, 7, 1, 1), 2, "SAME").flatten()
+    assert (sums[0], sums[-1]) == (5, 4)
+    assert tfops.avg_pool(row([10, 20]), 3, 2, "SAME").item() == 15
+    taps = row([1, 10, 100]).view(1, 3, 1, 1)
+    for result, expected in [
+        (
+            tfops.conv2d_transpose(row([1, 2]), taps, [-1, 1, 4, 1], (1, 2), "SAME"),
+            [1, 10, 102, 20],
+        ),
+        (tfops.resize_bilinear(row([6, 7]), (1, 4)), [6, 6.5, 7, 7]),
+        (tfops.resize_nearest_neighbor(row(range(5)), (1, 3), half_pixel_centers=True), [0, 2, 4]),
+    ]:
+        assert result.flatten().tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+@pytest.mark.parametrize("shape", [(), (5,), (3, 4), (2, 3, 2, 4, 3), (2, 0, 3)])
+@pytest.mark.parametrize("mode", ["reflect", "symmetric"])
+def test_mirror_padding_of_any_rank(mode, shape, dtype, backend):
+    x = cases.upstream(torch.empty(shape, dtype=dtype))
+    pads = [(max(n - 1, 0), n // 2) for n in shape]
+    expected = torch.from_numpy(np.pad(x.numpy(), pads, mode)) if shape else x
+    assert torch.equal(tfops.mirror_pad(x, pads, mode), expected)
+    if x.numel():
+        assert torch.autograd.gradcheck(
+            lambda x: tfops.mirror_pad(x, pads, mode), x.requires_grad_(), fast_mode=True
+        )
+
+
+def test_patches_combine_into_their_image(backend):
+    for case in map(cases.patches, range(60)):
+        if case.images.dtype in (torch.float32, torch.bfloat16, torch.complex64, torch.uint8):
+            arguments = case.images.shape[1:3], *case.arguments.values()
+            images = tfops.combine_image_patches(case.call(), *arguments)
+            held = tfops.combine_image_patches(torch.ones_like(case.call()), *arguments)
+            assert_near(images, case.images * held, case)
+
+
+def test_crops_of_no_boxes_and_of_wild_ones(backend):
+    images = torch.ones(1, 4, 4, 2)
+    assert tfops.crop_and_resize(images, [], [], 3).shape == (0, 3, 3, 2)
+    wild = [[NAN, 0, 1, 1], [0, -INF, 1, 1], [1e30, 0, 1e30, 1]]
+    assert (tfops.crop_and_resize(images, wild, [0] * 3, 3, extrapolation_value=7) == 7).all()
+
+
+@pytest.mark.parametrize("generate", [cases.bicubic, cases.area, cases.average, cases.crops])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_sums_are_rounded_once(generate, dtype, backend):
+    for case in map(generate, range(30)):
+        narrow = case.images.to(dtype)
+        assert_near(case.call(images=narrow), case.call(images=narrow.float()), case)

@@ -231,7 +231,9 @@ def tensor_for(
         try:
             # Left to themselves, floats where integers belong show as floats.
             exact = dtype if dtype.is_floating_point else None
-            value = torch.tensor(_plain(value), dtype=exact, device=main.device)
+            value = _plain(value)
+            rows = [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+            value = torch.tensor(rows, dtype=exact, device=main.device)
         except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(f"{op}: {name} must be an array of numbers: {error}") from None
         value = value.new_empty((0, *row), dtype=dtype) if value.shape == (0,) else value

@@ -41,13 +41,17 @@ TFOPS_KERNEL void crop_rows(const Crop& job, const CropSample<Wide<T>>* columns,
         std::fill_n(target, channels, fill);
         continue;
       }
-      for_each_vector<N>(channels, [&](int64_t c) {
-        const auto across = [&](const T* line) {
-          return load_as<Real, N>(line + left + c) * x.low_weight +
-                 load_as<Real, N>(line + right + c) * x.high_weight;
-        };
-        store_as(target + c, nearest ? load_as<Real, N>(top + left + c)
-                                     : across(top) * y.low_weight + across(bottom) * y.high_weight);
+      if (nearest) {
+        std::memcpy(target, top + left, channels * sizeof(T));
+        continue;
+      }
+      const Real a = y.low_weight * x.low_weight, b = y.low_weight * x.high_weight;
+      const Real c = y.high_weight * x.low_weight, d = y.high_weight * x.high_weight;
+      for_each_vector<N>(channels, [&](int64_t i) {
+        store_as(target + i,
+                 (load_as<Real, N>(top + left + i) * a + load_as<Real, N>(top + right + i) * b) +
+                     (load_as<Real, N>(bottom + left + i) * c +
+                      load_as<Real, N>(bottom + right + i) * d));
       });
     }
   }

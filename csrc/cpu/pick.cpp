@@ -1,4 +1,5 @@
 // Resampling in which each output is a copy of one pixel: nearest neighbors and mirror padding.
+#include <span>
 #include <vector>
 
 #include "cpu/parallel.h"
@@ -6,18 +7,45 @@
 namespace tfops::TFOPS_ISA {
 namespace {
 
-// Copies the pixels that start at each of `offsets`.
-TFOPS_KERNEL void pick_pixels(uint8_t* target, const uint8_t* row,
-                              const std::vector<int64_t>& offsets, int64_t bytes) {
-  with_lanes<kVectorBytes>(bytes, [&](auto lanes) {
-    specialize<lanes>(bytes, [&](auto pixel) {
-#pragma GCC unroll 4
-      for (const int64_t offset : offsets) {
-        for_each_vector<lanes>(
-            pixel, [&](int64_t i) { store(target + i, load<lanes>(row + offset + i)); });
-        target += pixel;
+// What makes up an output row: pixels picked one by one, around a part of the input row kept whole.
+struct RowRecipe {
+  std::vector<int64_t> left, right;  // Offsets in bytes.
+  int64_t kept_bytes;
+};
+
+// A pixel has at least N bytes.
+template <int N, class Bytes>
+TFOPS_KERNEL void pick_rows(const Pick& job, const RowRecipe& recipe, Bytes pixel,
+                            const int64_t* sources, Range part) {
+  const int64_t input_row = job.columns.resize.size * pixel,
+                output_row = job.columns.outputs * pixel;
+  const std::span<const int64_t> left = recipe.left, right = recipe.right;
+  const int64_t kept_bytes = recipe.kept_bytes;
+  uint8_t* target = static_cast<uint8_t*>(job.output) + part.begin * output_row;
+  for_each_band(part, job.rows.outputs, job.rows.outputs, [&](int64_t plane, Range band) {
+    const uint8_t* input =
+        static_cast<const uint8_t*>(job.input) + plane * job.rows.resize.size * input_row;
+    for (int64_t y = band.begin; y < band.end; ++y) {
+      const uint8_t* row = input + sources[y] * input_row;
+      const auto append = [&](const uint8_t* bytes, int64_t count) {
+        if (count > 0) std::memcpy(target, bytes, count);
+        target += count;
+      };
+      const auto pick = [&](std::span<const int64_t> offsets) {
+        for (const int64_t offset : offsets) {
+          for_each_vector<N>(pixel,
+                             [&](int64_t i) { store(target + i, load<N>(row + offset + i)); });
+          target += pixel;
+        }
+      };
+      if (y > band.begin && sources[y] == sources[y - 1]) {
+        append(target - output_row, output_row);
+      } else {
+        pick(left);
+        append(row, kept_bytes);
+        pick(right);
       }
-    });
+    }
   });
 }
 
@@ -27,32 +55,24 @@ template <>
 void run(const Pick& job) {
   const ResampleAxis &rows = job.rows, &columns = job.columns;
   const int64_t pixel = job.channels * job.element_bytes;
-  const int64_t input_row = columns.resize.size * pixel, output_row = columns.outputs * pixel;
   // Without a resize, the whole input row lies between the two mirrors.
   const Range kept = columns.resize.is_identity()
                          ? Range{columns.before, columns.outputs - columns.after}
                          : Range{0, 0};
-  std::vector<int64_t> left(kept.begin), right(columns.outputs - kept.end);
-  for (int64_t x = 0; x < kept.begin; ++x) left[x] = columns.only_source(x) * pixel;
-  for (int64_t x = kept.end; x < columns.outputs; ++x)
-    right[x - kept.end] = columns.only_source(x) * pixel;
-
-  parallel_for(job.all_planes() * rows.outputs, 2 * output_row, [&](Range part) {
-    for_each_band(part, rows.outputs, rows.outputs, [&](int64_t plane, Range band) {
-      uint8_t* target =
-          static_cast<uint8_t*>(job.output) + (plane * rows.outputs + band.begin) * output_row;
-      for (int64_t y = band.begin, previous = -1; y < band.end; ++y, target += output_row) {
-        const int64_t source = rows.only_source(y);
-        if (std::exchange(previous, source) == source) {
-          std::memcpy(target, target - output_row, output_row);
-          continue;
-        }
-        const uint8_t* row = static_cast<const uint8_t*>(job.input) +
-                             (plane * rows.resize.size + source) * input_row;
-        pick_pixels(target, row, left, pixel);
-        std::memcpy(target + kept.begin * pixel, row, kept.size() * pixel);
-        pick_pixels(target + kept.end * pixel, row, right, pixel);
-      }
+  const auto sources = [](const ResampleAxis& axis, Range outputs, int64_t step) {
+    std::vector<int64_t> found(outputs.size());
+    for (int64_t i = 0; i < outputs.size(); ++i)
+      found[i] = axis.only_source(outputs.begin + i) * step;
+    return found;
+  };
+  const RowRecipe recipe{sources(columns, {0, kept.begin}, pixel),
+                         sources(columns, {kept.end, columns.outputs}, pixel), kept.size() * pixel};
+  const std::vector<int64_t> source_rows = sources(rows, {0, rows.outputs}, 1);
+  parallel_for(job.all_planes() * rows.outputs, 2 * columns.outputs * pixel, [&](Range part) {
+    with_lanes<kVectorBytes>(pixel, [&](auto lanes) {
+      specialize<lanes>(pixel, [&](auto bytes) {
+        pick_rows<lanes>(job, recipe, bytes, source_rows.data(), part);
+      });
     });
   });
 }

@@ -1,6 +1,7 @@
 // The sparse linear map of common/resample.h and its adjoint, as one kernel over tables of terms:
 // each row of the result is summed down from source rows, and then across.
 #include <numeric>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -132,6 +133,64 @@ TFOPS_KERNEL void sum_across(T* target, const Wide<T>* source, const Table<Wide<
   });
 }
 
+// Narrow pixels leave most of a vector idle. So N rows are summed across at once, one in each lane.
+template <class T>
+class RowBatch {
+  using Real = Wide<T>;
+  static constexpr int N = kLanes<Real>;
+
+ public:
+  RowBatch(int64_t source_length, int64_t target_length)
+      : pitch_(ceil_div(source_length, N) * N),
+        target_length_(target_length),
+        rows_(N * pitch_),
+        lanes_(N * pitch_),
+        sums_(N * target_length) {
+    std::fill_n(rows_.data(), N * pitch_, 0);
+  }
+
+  bool is_full() const { return count_ == N; }
+
+  // Where to put the source of one more row.
+  Real* add(T* target) {
+    targets_[count_] = target;
+    return rows_ + count_++ * pitch_;
+  }
+
+  TFOPS_KERNEL void flush(const Table<Real>& table, int64_t channels) {
+    Vec<Real> square[N];
+    for (int64_t i = 0; i < pitch_; i += N) {
+      for (int row = 0; row < N; ++row) square[row] = load<N>(rows_ + row * pitch_ + i);
+      transpose(square);
+      for (int k = 0; k < N; ++k) store(lanes_ + (i + k) * N, square[k]);
+    }
+    specialize<1, 3>(channels, [&](auto count) {
+      for (int64_t entry = 0; entry * count < target_length_; ++entry) {
+        Real* sums = sums_ + entry * count * N;
+        if constexpr (std::is_integral_v<decltype(count)>) {
+          sum_run<N>(sums, lanes_.data(), table[entry], count * N);
+        } else {
+          sum_vectors<N, count>(sums, lanes_.data(), table[entry]);
+        }
+      }
+    });
+    for_each_vector<N>(target_length_, [&](int64_t i) {
+      for (int k = 0; k < N; ++k) square[k] = load<N>(sums_ + (i + k) * N);
+      transpose(square);
+      for (int row = 0; row < N; ++row) {
+        if (row < count_) store_as(targets_[row] + i, square[row]);
+      }
+    });
+    count_ = 0;
+  }
+
+ private:
+  int64_t pitch_, target_length_;
+  Scratch<Real> rows_, lanes_, sums_;
+  T* targets_[N];
+  int count_ = 0;
+};
+
 // The layout of the tensor on one side of the map.
 struct Side {
   Spacing rows, columns;
@@ -156,10 +215,14 @@ void resample(const ImageJob<ResampleAxis>& job, bool adjoint) {
   summed.pixel_step = summed.taps * job.channels;
   const int64_t length = summed.pixels * summed.pixel_step;
   const int64_t runs = source.rows.taps == 1 ? 1 : summed.pixels;
-  const Table<Wide<T>> down(job.rows, adjoint, source.rows), across(job.columns, adjoint, summed);
-
+  constexpr int N = kLanes<Wide<T>>;
   const bool dense = target.columns.pixel_step == job.channels;
-  const Range copies = dense ? across.copies(job.channels) : Range{0, 0};
+  const bool mostly_copies = job.columns.resize.is_identity() && job.columns.taps == 1;
+  const bool batched =
+      dense && !mostly_copies && 2 * job.channels < N && target.rows.pixel_step >= N;
+  if (batched) summed.pixel_step *= N, summed.tap_step *= N;
+  const Table<Wide<T>> down(job.rows, adjoint, source.rows), across(job.columns, adjoint, summed);
+  const Range copies = dense && mostly_copies ? across.copies(job.channels) : Range{0, 0};
 
   const int64_t entries = target.rows.pixels * target.rows.taps;
   const int64_t cost = down.terms() * length / entries + across.terms() * (job.channels + 4) +
@@ -167,10 +230,8 @@ void resample(const ImageJob<ResampleAxis>& job, bool adjoint) {
   parallel_for(job.all_planes() * entries, cost * sizeof(T), [&](Range part) {
     const Scratch<Wide<T>> row(length + 1);
     row[length] = 0;
-    // Narrow pixels of 16-bit floats round far faster a row at a time than one by one.
-    const bool rounds_rows =
-        kIs16BitFloat<T> && job.channels < kLanes<float> && target.rows.taps == 1;
-    const Scratch<Wide<T>> unrounded(rounds_rows ? target.rows.pixel_step : 0);
+    std::optional<RowBatch<T>> batch;
+    if (batched) batch.emplace(length, target.rows.pixel_step);
     for_each_band(part, entries, entries, [&](int64_t plane, Range band) {
       const T* input = static_cast<const T*>(job.input) + plane * source.plane();
       for (int64_t entry = band.begin; entry < band.end; ++entry) {
@@ -180,15 +241,16 @@ void resample(const ImageJob<ResampleAxis>& job, bool adjoint) {
           std::fill_n(output, target.rows.pixel_step, T(0));
           continue;
         }
-        sum_down(row.data(), input, down[entry], runs, length / runs, source.columns.pixel_step);
-        if (rounds_rows) {
-          sum_across(unrounded.data(), row.data(), across, target.columns, job.channels, copies);
-          convert_run(output, unrounded.data(), target.rows.pixel_step);
-        } else {
-          sum_across(output, row.data(), across, target.columns, job.channels, copies);
+        Wide<T>* line = batch ? batch->add(output) : row.data();
+        sum_down(line, input, down[entry], runs, length / runs, source.columns.pixel_step);
+        if (!batch) {
+          sum_across(output, line, across, target.columns, job.channels, copies);
+        } else if (batch->is_full()) {
+          batch->flush(across, job.channels);
         }
       }
     });
+    if (batch) batch->flush(across, job.channels);
   });
 }
 

@@ -100,6 +100,24 @@ TFOPS_INLINE V every_other(V low, V high) {
   }(std::make_integer_sequence<int, kLanesOf<V>>{});
 }
 
+// Swaps rows and columns of a square of values, by rounds of perfect shuffles.
+template <class V, int N>
+TFOPS_INLINE void transpose(V (&rows)[N]) {
+  const auto zip = []<int... kLane>(V a, V b, auto first, std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b, (first.value + kLane / 2 + kLane % 2 * N)...);
+  };
+  constexpr auto kEach = std::make_integer_sequence<int, N>{};
+#pragma GCC unroll 4
+  for (int round = 1; round < N; round *= 2) {
+    V zipped[N];
+    for (int i = 0; i < N / 2; ++i) {
+      zipped[2 * i] = zip(rows[i], rows[i + N / 2], Constant<0>{}, kEach);
+      zipped[2 * i + 1] = zip(rows[i], rows[i + N / 2], Constant<N / 2>{}, kEach);
+    }
+    for (int i = 0; i < N; ++i) rows[i] = zipped[i];
+  }
+}
+
 // Lane `i` of the result is lane `index[i]` of `v`.
 template <class V, class Index>
 TFOPS_INLINE V permute(V v, Index index) {

@@ -33,9 +33,17 @@ def winner_dtype(rows: Sequence[int], columns: Sequence[int]) -> torch.dtype:
 
 def winning_pixels(winners: Tensor, rows: WindowAxis, columns: WindowAxis) -> Tensor:
     """``y * width + x`` for NHWC winners."""
-    winners = winners.long()
-    ys = rows.starts(winners.device)[:, None] + winners // columns.taps
-    return ys * columns.size + columns.starts(winners.device) + winners % columns.taps
+
+    def offset(taps: Tensor) -> Tensor:
+        return taps // columns.taps * columns.size + taps % columns.taps
+
+    corners = rows.starts(winners.device)[:, None] * columns.size + columns.starts(winners.device)
+    if winners.dtype is not torch.uint8:
+        return offset(winners) + corners
+    offsets = offset(
+        torch.arange(256, device=winners.device)
+    )  # Looking up is quicker than dividing.
+    return offsets.index_select(0, winners.flatten().int()).view(winners.shape) + corners
 
 
 def _comparable(input: Tensor, layout: int) -> Tensor:

@@ -68,10 +68,11 @@ def max_pool_with_argmax(
     if input.is_floating_point():
         winners = MaxPoolFunction.call(input.detach(), *geometry)[1]
         # TensorFlow starts from the first tap in the image, and nothing is greater than NaN.
-        skipped = [(-axis.starts(input.device)).clamp(min=0) for axis in (y, x)]
-        first = (skipped[0][:, None] * x.taps + skipped[1]).to(winners.dtype)
-        first = from_nhwc(first.expand_as(as_nhwc(winners, layout)), layout)
-        winners = first.where(GatherWinners.call(input.detach(), first, *geometry).isnan(), winners)
+        ys, xs = y.starts(input.device), x.starts(input.device)
+        first = ((-ys).clamp(min=0)[:, None] * x.taps + (-xs).clamp(min=0)).to(winners.dtype)
+        starts = as_nhwc(input.detach(), layout).index_select(1, ys[:, 0].clamp(min=0))
+        is_nan = starts.index_select(2, xs[:, 0].clamp(min=0)).isnan()
+        winners = from_nhwc(first.where(is_nan, as_nhwc(winners, layout)), layout)
         output = GatherWinners.call(input, winners, *geometry)
     else:
         winners = find_winners(input, *geometry)
