@@ -70,12 +70,15 @@ def check(variant, folder, calls):
         "OMP_WAIT_POLICY": "passive",
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
-    # The CUDA sources have no instruction sets, and the plain forms are no native code.
-    skipped = "portable or composed or fresh or transforms" + " or avx" * (variant == "cuda")
+    # The CUDA sources have no instruction sets. Of the CPU's, the widest reads furthest, and may
+    # get no other run; the random calls go through all of them.
+    chosen = "not (portable or composed or fresh or transforms or {})".format(
+        "avx" if variant == "cuda" else "baseline or avx2"
+    )
     tests = [ROOT / "tests" / name for name in TESTS]
     for command in (
         ["-c", f"import torch_tfops as t; assert t.__file__.startswith({str(folder)!r})"],
-        ["-m", "pytest", "-q", "-x", "--capture=sys", "-k", f"not ({skipped})", *tests],
+        ["-m", "pytest", "-q", "-x", "--capture=sys", "-k", chosen, *tests],
         [ROOT / "tests" / "fuzz.py", str(calls)],
     ):
         run = subprocess.run(

@@ -77,6 +77,6 @@ def test_other_compilers_build_the_kernels(compiler, monkeypatch):
     for name, width, flags in sets:
         flags = [*flags, f"-DTFOPS_ISA={name}", f"-DTFOPS_VECTOR_BYTES={width}"]
         units += [[*flags, source] for source in setup["CPU_KERNELS"]]
-    common = [compiler, *setup["HOST_FLAGS"], "-O1", "-Icsrc", "-isystem", include_paths()[0], "-S"]
+    common = [compiler, *setup["HOST_FLAGS"], "-O0", "-Icsrc", "-isystem", include_paths()[0], "-S"]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda unit: run(*common, *unit, "-o", os.devnull), units))

@@ -16,6 +16,7 @@ from torch._C import _are_functorch_transforms_active as _in_transform
 from torch._C import _AutoDispatchBelowAutograd as BelowAutograd
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
 
 from ._library import LIBRARY, has_kernels
 
@@ -69,6 +70,8 @@ class NativeFunction(torch.autograd.Function):
     schema: ClassVar[str]
     op: ClassVar[torch._ops.OpOverload]
     call: ClassVar[Callable[..., Any]]  # Runs the op.
+    # The same rules, in the form that torch.func applies to one level of nesting.
+    _one_level: ClassVar[Any]
 
     # The tensor arguments that have one entry for each image, as the results do.
     per_image: ClassVar[tuple[int, ...]] = (0,)
@@ -86,6 +89,10 @@ class NativeFunction(torch.autograd.Function):
             cls._register()
         if hasattr(cls, "op"):
             cls.call = staticmethod(_caller(cls))
+            rules = {
+                name: staticmethod(getattr(cls, name)) for name in ("forward", "backward", "jvp")
+            }
+            cls._one_level = type(cls.__name__, (_SingleLevelFunction,), rules)
 
     @classmethod
     def _register(cls) -> None:
@@ -99,7 +106,10 @@ class NativeFunction(torch.autograd.Function):
 
     @classmethod
     def differentiate(cls, *args: Any) -> Any:
-        """Run the op and record it. This is ``apply`` without its handling of torch.func."""
+        """Run the op and record it. Subclasses keep ``apply`` for the arguments that users give."""
+        if _in_transform():
+            with enable_single_level_autograd_function():
+                return cls._one_level.apply(*args)
         return super(torch.autograd.Function, cls).apply(*args)  # type: ignore[misc]
 
     @classmethod
@@ -136,8 +146,7 @@ class NativeFunction(torch.autograd.Function):
             return cls.portable(*args)
         wants_gradient = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
         if cls.differentiable and (wants_gradient or _has_tangent(args)):
-            with enable_single_level_autograd_function():
-                return cls.differentiate(*args)
+            return cls.differentiate(*args)
         with BelowAutograd():
             return cls.op(*args)
 

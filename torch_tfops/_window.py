@@ -27,13 +27,17 @@ class WindowAxis(NamedTuple):
         """The position of each output's first tap, with shape ``[outputs, 1]``."""
         return torch.arange(self.outputs, device=device)[:, None] * self.stride - self.pad
 
+    def skipped(self, device: torch.device) -> Tensor:
+        """For a rate of 1, how many of each window's taps lie before the image, in that shape."""
+        return (-self.starts(device)).clamp(min=0)
+
     def pixels(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """For a rate of 1, each window's pixels in the image as ``[outputs, taps]``.
 
         A window with fewer repeats its last one. The second result is false for those repeats.
         """
         starts = self.starts(device)
-        taps = torch.sym_max(torch.sym_min(self.taps, self.size), 1)
+        taps = self.taps - at_least_zero(self.taps - 1 - at_least_zero(self.size - 1))  # 1 to size.
         pixels = starts.clamp(min=0) + torch.arange(taps, device=device)
         last = (starts + self.taps).clamp(max=self.size) - 1
         return pixels.minimum(last), pixels <= last
@@ -70,9 +74,8 @@ def parse_padding(
 
 def at_least_zero(value: int) -> int:
     """``max(value, 0)``, which does not tie a compiled graph to the sign of a symbolic value."""
-    if type(value) is int and not torch.compiler.is_dynamo_compiling():
-        return value if value > 0 else 0
-    return torch.sym_max(value, 0)  # type: ignore[no-any-return]
+    # torch.compile takes symbolic sizes for ints, and traces `max` on them as this does.
+    return max(value, 0) if isinstance(value, int) else torch.sym_max(value, 0)
 
 
 def window_axis(

@@ -29,11 +29,11 @@ class PixelBlender {
   TFOPS_KERNEL void operator()(Value<T>* target, const T* row) const {
     const int64_t channels = channels_;
     with_lanes<kLanes<Value<T>>>(channels, [&](auto lanes) {
-      for (const auto [left, right, weight] : pixels_) {
+      for (const Pixel pixel : pixels_) {
         for_each_vector<lanes>(channels, [&](int64_t c) {
-          store(target + c,
-                Blend<T>::across(load_values<lanes>(row + left + c),
-                                 load_values<lanes>(row + right + c), splat<lanes>(weight)));
+          store(target + c, Blend<T>::across(load_values<lanes>(row + pixel.left + c),
+                                             load_values<lanes>(row + pixel.right + c),
+                                             splat<lanes>(pixel.weight)));
         });
         target += channels;
       }

@@ -62,8 +62,8 @@ def find_winners(input: Tensor, rows: Sequence[int], columns: Sequence[int], lay
     down = windows.gather(3, across)[:, ys].argmax(2, keepdim=True)
     across = across[:, ys].gather(2, down)
     # So far both count from the window's first pixel in the image.
-    down = down[:, :, 0, :, 0] + (ys[:, :1] - y.starts(input.device))[:, None]
-    across = across[:, :, 0, :, 0] + xs[:, :1] - x.starts(input.device)
+    down = down[:, :, 0, :, 0] + y.skipped(input.device)[:, None]
+    across = across[:, :, 0, :, 0] + x.skipped(input.device)
     return from_nhwc((down * x.taps + across).to(winner_dtype(rows, columns)), layout)
 
 

@@ -69,7 +69,9 @@ def max_pool_with_argmax(
         winners = MaxPoolFunction.call(input.detach(), *geometry)[1]
         # TensorFlow starts from the first tap in the image, and nothing is greater than NaN.
         ys, xs = y.starts(input.device), x.starts(input.device)
-        first = ((-ys).clamp(min=0)[:, None] * x.taps + (-xs).clamp(min=0)).to(winners.dtype)
+        first = (y.skipped(input.device)[:, None] * x.taps + x.skipped(input.device)).to(
+            winners.dtype
+        )
         starts = as_nhwc(input.detach(), layout).index_select(1, ys[:, 0].clamp(min=0))
         is_nan = starts.index_select(2, xs[:, 0].clamp(min=0)).isnan()
         winners = from_nhwc(first.where(is_nan, as_nhwc(winners, layout)), layout)
