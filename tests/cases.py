@@ -138,6 +138,15 @@ def pooling(seed):
     return Case("max_pool", images, arguments)
 
 
+def channel_pooling(seed):
+    rng = random.Random(seed)
+    images = random_images(rng, rng.choice([*FLOATS * 3, *INTEGERS]), 8)
+    depth = rng.choice([2, 2, 3, 4, 8, 17, 300])
+    images = random_tensor(rng, (*images.shape[:3], depth * rng.randint(1, 9)), images.dtype)
+    window = [1, 1, 1, depth]
+    return Case("max_pool", images, {"ksize": window, "strides": window, "padding": "VALID"})
+
+
 def target_size(rng, images):
     scales = pair(rng, [1, 2, 2, 3, 0.5, 0.15, rng.uniform(0.2, 3), rng.uniform(0.2, 3)])
     return [max(1, round(n * scale)) for n, scale in zip(images.shape[1:3], scales, strict=True)]
@@ -374,7 +383,7 @@ def combined(seed):
 
 # Those that must match bit for bit, those that sum on their own, and those that use a convolution.
 EXACT = [patches, pooling, resize, glimpse, fake_quantized, bilinear, nearest, mirror, argmax]
-EXACT += [to_depth, from_depth, to_batch, from_batch]
+EXACT += [channel_pooling, to_depth, from_depth, to_batch, from_batch]
 SUMS = [bicubic, area, average, crops, normalization, combined]
 CONVOLUTIONS = [fused, fused_pad, convolution, depthwise, transposed]
 GENERATORS = [*EXACT, *SUMS, *CONVOLUTIONS]

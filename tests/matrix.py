@@ -88,6 +88,23 @@ class Entry:
         return function, tuple(t.detach().requires_grad_() for t in (*inputs, *parameters.values()))
 
 
+def through_onnx(module, inputs, dynamic_shapes=None):
+    """Exports a module, and gives a function that runs it in onnxruntime."""
+    import onnxruntime  # Not every machine that runs the GPU tests has it.
+
+    program = torch.onnx.export(
+        module.eval(), tuple(inputs), dynamo=True, dynamic_shapes=dynamic_shapes
+    )
+    assert {node.domain for node in program.model_proto.graph.node} == {""}
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+
+    def run(*tensors):
+        feed = {i.name: t.numpy() for i, t in zip(session.get_inputs(), tensors, strict=True)}
+        return torch.from_numpy(session.run(None, feed)[0])
+
+    return run
+
+
 def _pads(data_format):
     pads = [[0, 0], [1, 1], [2, 1], [0, 0]]
     return pads if data_format == "NHWC" else [pads[axis] for axis in (0, 3, 1, 2)]

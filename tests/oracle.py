@@ -43,7 +43,12 @@ def extract_image_patches(images, **arguments):
 
 def max_pool(images, explicit_paddings=(), **arguments):
     flat = [pad for pair in explicit_paddings for pad in pair]
-    return tf.raw_ops.MaxPool(input=images, explicit_paddings=flat, **arguments)
+    value = tf.raw_ops.MaxPool(input=images, explicit_paddings=flat, **arguments)
+    if (depth := arguments["ksize"][3]) == 1 or images.dtype not in (tf.float32, tf.float64):
+        return value
+    # Pooling over channels has no gradient, but pooling them as columns has.
+    columns = tf.nn.max_pool2d(tf.reshape(images, [1, -1, depth, 1]), [1, depth], 1, "VALID")
+    return with_gradient_of(tf.reshape(columns, value.shape), value)
 
 
 def with_gradient_of(chain, value):

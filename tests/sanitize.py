@@ -72,7 +72,7 @@ def check(variant, folder, calls):
     }
     # The CUDA sources have no instruction sets. Of the CPU's, the widest reads furthest, and may
     # get no other run; the random calls go through all of them.
-    chosen = "not (portable or composed or fresh or transforms or {})".format(
+    chosen = "not (portable or composed or fresh or transforms or onnx or {})".format(
         "avx" if variant == "cuda" else "baseline or avx2"
     )
     tests = [ROOT / "tests" / name for name in TESTS]

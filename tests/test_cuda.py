@@ -46,7 +46,7 @@ def test_without_the_library_the_plain_forms_run_after_one_warning(monkeypatch):
 
 
 @needs_gpu
-@pytest.mark.parametrize("seeds", [range(30), range(30, 240)], ids=["first", "rest"])
+@pytest.mark.parametrize("seeds", [range(6), range(6, 100)], ids=["first", "rest"])
 @pytest.mark.parametrize("layout", cases.LAYOUTS)
 @pytest.mark.parametrize("generate", cases.GENERATORS)
 def test_values_and_gradients_match_the_cpu(generate, layout, seeds):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from matrix import ENTRIES
+from matrix import ENTRIES, through_onnx
 from torch.autograd import forward_ad
 from torch.export import Dim
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
@@ -181,17 +181,11 @@ def test_trace(entry, data_format):
 
 @both_formats
 def test_onnx(entry, data_format):
-    import onnxruntime
-
-    model, inputs = entry.model(data_format).eval(), entry.inputs(data_format)
-    shapes = dynamic_shapes(inputs, data_format)
-    proto = torch.onnx.export(model, inputs, dynamo=True, dynamic_shapes=shapes).model_proto
-    assert {node.domain for node in proto.graph.node} == {""}
-    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    model, inputs = entry.model(data_format), entry.inputs(data_format)
+    exported = through_onnx(model, inputs, dynamic_shapes(inputs, data_format))
     for shape in [*OTHER_SHAPES, (1, 7, 6)]:
         inputs = entry.inputs(data_format, shape=shape)
-        feed = {i.name: t.numpy() for i, t in zip(session.get_inputs(), inputs, strict=True)}
-        assert_close(torch.from_numpy(session.run(None, feed)[0]), model(*inputs))
+        assert_close(exported(*inputs), model(*inputs))
 
 
 @both_formats

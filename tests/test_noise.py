@@ -5,6 +5,7 @@ import oracle
 import pytest
 import tensorflow as tf
 import torch
+from matrix import through_onnx
 from torch.utils.checkpoint import checkpoint
 
 import torch_tfops as tfops
@@ -94,6 +95,13 @@ def test_noise_is_fresh_and_follows_the_seed(compiled):
         runs.append([draw(images, 6, "uniform") for _ in range(2)])
     assert not torch.equal(*runs[0])
     assert all(map(torch.equal, *runs))
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_onnx_noise_matches_in_distribution(noise):
+    images, far = torch.rand(1, 9, 9, 1).square(), torch.full((1, 2), 1e6)
+    layer = tfops.nn.ExtractGlimpse(200, noise=noise)
+    assert distance(through_onnx(layer, [images, far])(images, far), layer(images, far)) < 0.021
 
 
 def test_checkpointing_draws_the_same_noise_again():

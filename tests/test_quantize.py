@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 import torch
 from compare import assert_same_bits
+from matrix import through_onnx
 
 import torch_tfops as tfops
 
@@ -97,3 +98,16 @@ def test_transforms():
     ops, ends = torch.ops.torch_tfops, (torch.tensor(-1.0), torch.tensor(1.0))
     torch.library.opcheck(ops.quantize.default, (x, *ends, torch.int8, 1, False, False))
     torch.library.opcheck(ops.dequantize.default, (x.byte(), *ends, 1, False))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32])
+@pytest.mark.parametrize("mode", MODES)
+def test_integer_ops_go_through_onnx(mode, dtype):
+    class Model(torch.nn.Module):
+        def forward(self, images):
+            codes, low, high = tfops.quantize(images, -1.0, 1.5, dtype, mode)
+            codes = tfops.max_pool(codes, 2, 1, "SAME")
+            return tfops.dequantize(*tfops.quantized_resize_bilinear(codes, 9, low, high), mode)
+
+    images = cases.upstream(torch.empty(2, 5, 7, 3))
+    assert torch.equal(through_onnx(Model(), [images])(images), Model()(images))

@@ -7,24 +7,23 @@ namespace {
 // Parses an InterpolateAxis of torch_tfops/ops/_interpolate.py.
 ResampleAxis interpolate_axis(const Ints& fields) {
   check(fields.size() == 10, "an interpolation axis has 10 fields");
-  const auto [size, outputs, method, align_corners, half_pixel_centers, taps, stride, pad, mirrors,
-              symmetric] = [&] {
-    std::array<int64_t, 10> copy;
-    std::ranges::copy(fields, copy.begin());
-    return copy;
-  }();
+  const int64_t size = fields[0], outputs = fields[1], method = fields[2];
+  const bool align_corners = fields[3], half_pixel_centers = fields[4];
+  const int64_t taps = fields[5], stride = fields[6], pad = fields[7];
+  const bool mirrors = fields[8], symmetric = fields[9];
   check(within(size, 0, kMaxLength) && within(outputs, 0, kMaxLength) && within(method, 0, 4) &&
             !(align_corners && half_pixel_centers),
         "an interpolation axis is out of range");
-  Sampler sampler{{size, mirrors ? size : outputs, align_corners != 0, half_pixel_centers != 0},
+  Sampler sampler{{size, mirrors ? size : outputs, align_corners, half_pixel_centers},
                   Method{method}};
-  if (sampler.method == Method::kAverage)
+  if (sampler.method == Method::kAverage) {
     sampler.window = pool_axis({size, sampler.outputs, taps, stride, 1, pad});
+  }
   if (!mirrors) return ResampleAxis::resize_only(sampler);
   const int64_t longest = std::max<int64_t>(symmetric ? size : size - 1, 0);
   check(within(pad, 0, longest) && within(outputs - size - pad, 0, longest),
         "a pad is longer than the mirror");
-  return {sampler, symmetric != 0, pad, outputs - size - pad, 1, 1, -pad, outputs, {0, size}};
+  return {sampler, symmetric, pad, outputs - size - pad, 1, 1, -pad, outputs, {0, size}};
 }
 
 Tensor interpolate(const Tensor& tensor, const Ints& row_fields, const Ints& column_fields,
