@@ -68,8 +68,8 @@ def mutated_tensor(rng, tensor):
 def mutated(rng, value):
     if torch.is_tensor(value):
         return mutated_tensor(rng, value)
-    if isinstance(value, list | tuple) and value:
-        if rng.random() < 0.05:
+    if isinstance(value, list | tuple):
+        if not value or rng.random() < 0.05:
             return value[:-1]
         index = rng.randrange(len(value))
         return [*value[:index], mutated(rng, value[index]), *value[index + 1 :]]

@@ -183,6 +183,7 @@ def test_each_bad_argument_is_named(op, name):
         ("extract_glimpse", {"version": 3}, "version"),
         ("extract_glimpse", {"uniform_noise": True}, "contradicts"),
         ("extract_glimpse", {"input": IMAGES.byte(), "noise": "uniform"}, "float input"),
+        ("conv2d", {"dilations": 2**31 - 1}, "filter spans over"),
         ("quantize", {"max_range": float("nan")}, "finite"),
         ("quantize", {"min_range": torch.tensor(2.0)}, "must not be below"),
         ("quantize", {"T": torch.int16}, "T must be"),
@@ -268,6 +269,17 @@ def test_huge_windows_strides_and_rates_on_a_small_image(data_format):
     for result in results:
         (gradient,) = torch.autograd.grad(result.sum(), images)
         assert (gradient * images).sum().item() == pytest.approx(result.sum().item(), abs=1e-3)
+
+
+@pytest.mark.parametrize("op", ["conv2d", "depthwise_conv2d", "fused_pad_conv2d"])
+@pytest.mark.parametrize("taps", [1, 2, 3])
+def test_a_huge_stride_convolves_like_any_past_the_image(op, taps):
+    images, filter = torch.randn(2, 6, 7, 17).requires_grad_(), torch.randn(taps, taps, 17, 8)
+    results = []
+    for stride in (20, 2**31 - 1):
+        result = call(op, input=images, filter=filter, strides=(1, stride))
+        results.append((result, torch.autograd.grad(result.sum(), images)))
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,10 @@ class Plan:
         # Takes [kh, kw, in, out] to [taps that come first, out, the other taps, in].
         self.filter_axes = (*first, 3, *(axis for axis in (0, 1) if axis not in first), 2)
         self.taps = [1 if i in first else axis.taps for i, axis in enumerate(axes)]
-        self.strides = [1 if i in first else axis.stride for i, axis in enumerate(axes)]
+        # One output needs no stride, and a huge one crashes oneDNN's backward.
+        self.strides = [
+            1 if i in first or axis.outputs == 1 else axis.stride for i, axis in enumerate(axes)
+        ]
         self.whole = self._band(axes[0], slice(None), slice(None))
 
     def fits_one_band(self, count: int) -> bool:

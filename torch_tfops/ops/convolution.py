@@ -21,6 +21,10 @@ from .._window import WindowAxis, at_least_zero, parse_padding, window_axis
 from ._weights import check_bias, check_depth, parse_tensors
 
 
+# oneDNN counts in 32 bits, and crashes beyond them.
+_MAX_SPAN = 2**30
+
+
 def conv2d(
     input: Tensor,
     filter: Tensor,
@@ -136,7 +140,7 @@ def conv2d_transpose(
     images, weight = _for_torch(input, filter, layout)
     # Pixels that no window reaches are added afterwards, and need the bias too.
     grows = not all(_is_known(pad <= 0) for pad in rest)
-    options = settings.strides, cuts, 0, 1, settings.dilations
+    options = [axis.stride for axis in axes], cuts, 0, 1, [axis.rate for axis in axes]
     output = F.conv_transpose2d(images, weight, None if grows else bias, *options)
     if not all(_is_known(pad == 0) for pad in rest):
         output = F.pad(output, rest)
@@ -175,12 +179,26 @@ def parse(
 def _axes(op: str, size: Sequence[int], filter: Tensor, settings: Settings) -> list[WindowAxis]:
     axes = []
     for i in (0, 1):
-        window = int(filter.shape[i]), settings.strides[i], settings.dilations[i], settings.pads[i]
-        axes.append(WindowAxis(*window_axis(op, "filter", size[i], *window)))
-        if axes[i].outputs == 0:
+        taps = int(filter.shape[i])
+        if (taps - 1) * settings.dilations[i] >= _MAX_SPAN:
+            raise ValueError(
+                f"{op}: with dilations {settings.dilations}, filter spans over {_MAX_SPAN} pixels"
+            )
+        window = (
+            taps,
+            settings.strides[i],
+            settings.dilations[i] if taps > 1 else 1,
+            settings.pads[i],
+        )
+        axis = WindowAxis(*window_axis(op, "filter", size[i], *window))
+        if axis.outputs == 0:
             raise ValueError(
                 f"{op}: filter of shape {list(filter.shape)} does not fit images of {list(size)}"
             )
+        # Any stride past the image gives the same one output, and a huge one crashes oneDNN.
+        if _is_known(axis.outputs == 1) and _is_known(axis.stride > axis.size):
+            axis = WindowAxis(axis.size, 1, taps, int(axis.size) + 1, axis.rate, axis.pad)
+        axes.append(axis)
     return axes
 
 
@@ -226,7 +244,6 @@ def _convolve(
         padding = [before for before, _ in pads]
     else:
         images, padding = F.pad(images, [*pads[1], *pads[0]]), [0, 0]
-    output = torch.conv2d(
-        images, weight, bias, settings.strides, padding, settings.dilations, groups
-    )
+    strides, rates = [axis.stride for axis in axes], [axis.rate for axis in axes]
+    output = torch.conv2d(images, weight, bias, strides, padding, rates, groups)
     return from_nhwc(output.permute(0, 2, 3, 1), layout)
