@@ -20,7 +20,6 @@ from .._layout import (
 from .._window import WindowAxis, at_least_zero, parse_padding, window_axis
 from ._weights import check_bias, check_depth, parse_tensors
 
-
 # oneDNN counts in 32 bits, and crashes beyond them.
 _MAX_SPAN = 2**30
 
