@@ -60,7 +60,9 @@ def test_one_wheel_passes_the_tests_on_each_torch(torch_version, dist, tmp_path)
 @pytest.mark.parametrize("source", ["sdist", "git"])
 def test_plain_pip_install_runs_the_demo(source, dist, tmp_path):
     python = environment("2.13.0")
-    url = next(dist.glob("*.tar.gz")).as_uri() if source == "sdist" else f"git+{ROOT.as_uri()}"
+    url = (
+        next(dist.glob("*.tar.gz")).as_uri() if source == "sdist" else f"git+file://localhost{ROOT}"
+    )
     install = ["install", "-q", "--no-cache-dir", f"torch_tfops[demo] @ {url}"]
     run(python, "-m", "pip", *install, TORCH_TFOPS_CUDA="0")
     run(python, ROOT / "examples" / "demo.py", cwd=tmp_path)

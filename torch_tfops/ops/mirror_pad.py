@@ -5,7 +5,7 @@ import math
 from torch import Tensor
 
 from .._arguments import Paddings, Pair, check_tensor, choice, integer_pairs
-from .._layout import NHWC, is_channels_last, pinned, sizes
+from .._layout import NCHW, NHWC, is_channels_last, pinned, sizes
 from .._portable import widened
 from ._interpolate import NEAREST, Interpolate, InterpolateAxis
 
@@ -68,10 +68,12 @@ def _pad(input: Tensor, pads: tuple[Pair, ...], symmetric: int) -> Tensor:
             InterpolateAxis(n, n + sum(pad), NEAREST, pad=pad[0], mirrors=1, symmetric=symmetric)
             for n, pad in pair
         )
-        images = input.reshape(
-            math.prod(shape[:first]), rows.size, columns.size, math.prod(shape[dim + 1 :])
-        )
-        shape[first : dim + 1] = [rows.outputs, columns.outputs][first - dim - 1 :]
-        input = Interpolate.call(images, rows, columns, NHWC).view(shape)
+        if input.ndim == 4 and (first, dim) in ((1, 2), (2, 3)):  # Images need no reshaping.
+            input = Interpolate.call(input, rows, columns, NHWC if first == 1 else NCHW)
+        else:
+            outer, inner = math.prod(shape[:first]), math.prod(shape[dim + 1 :])
+            images = input.reshape(outer, rows.size, columns.size, inner)
+            shape[first : dim + 1] = [rows.outputs, columns.outputs][first - dim - 1 :]
+            input = Interpolate.call(images, rows, columns, NHWC).view(shape)
         dim = first - 1
     return input.to(dtype)
