@@ -123,6 +123,8 @@ def test_jacobians_and_hessians(entry):
     "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)]
 )
 def test_compile_once_for_every_size(entry, data_format, compiler):
+    if compiler == "inductor" and entry.name in ("conv", "depthwise", "transposed"):
+        pytest.skip("Inductor cannot train torch's own convolutions with dynamic sizes")
     torch.compiler.reset()
     model = entry.model(data_format)
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=compiler)
