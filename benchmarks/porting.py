@@ -1,10 +1,10 @@
 """Times the ops for porting beside TensorFlow and torch's nearest op.
 
-Run as `python -m benchmarks.porting [PATTERN]`.
+Run as `python -m benchmarks.porting [PATTERN] [--device cuda]`.
 """
 
+import argparse
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +16,11 @@ from torch import Tensor
 import torch_tfops as tfops
 from torch_tfops import nn
 
-from .cpu_peers import tf
 from .measure import floor, race
 from .report import table
 
 HALF = {"half_pixel_centers": True}
+GPU_BATCHES = 16  # A batch grows by this much, to fill a card.
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Entry:
     name: str
     shape: tuple[int, int, int, int]  # N, H, W, C.
     ours: Callable[[Tensor], Tensor]
-    tensorflow: Callable[[Any], Any]
+    tensorflow: Callable[..., Any]  # Of the module, the images and any filter.
     torch: Callable[[Tensor], Tensor] | None
     planar: bool = False  # Whether the images are NCHW in memory too.
     weights: tuple[Tensor, ...] = ()  # Ours, then torch's.
@@ -49,7 +49,7 @@ def resizes(shape, size, planar=False):
             f"resize_{name} to {size[0]}x{size[1]}",
             shape,
             lambda x, op=op, options=options: op(x, size, **options, data_format="NCHW"),
-            lambda x, method=method: tf.image.resize(x, size, method),
+            lambda tf, x, method=method: tf.image.resize(x, size, method),
             lambda x, mode=mode: F.interpolate(x, size, mode=mode),
             planar,
             has_gradient=name != "area",
@@ -61,7 +61,7 @@ def average(shape, window, stride, planar=False):
         f"avg_pool {window}x{window}/{stride}",
         shape,
         nn.AvgPool(window, stride, "SAME", data_format="NCHW"),
-        lambda x: tf.nn.avg_pool2d(x, window, stride, "SAME"),
+        lambda tf, x: tf.nn.avg_pool2d(x, window, stride, "SAME"),
         lambda x: F.avg_pool2d(x, window, stride, (window - 1) // 2, count_include_pad=False),
         planar,
     )
@@ -72,7 +72,7 @@ def mirror(shape, pad, planar=False):
         f"mirror_pad by {pad}",
         shape,
         nn.MirrorPad([[0, 0], [0, 0], [pad, pad], [pad, pad]], "REFLECT"),
-        lambda x: tf.pad(x, [[0, 0], [pad, pad], [pad, pad], [0, 0]], "REFLECT"),
+        lambda tf, x: tf.pad(x, [[0, 0], [pad, pad], [pad, pad], [0, 0]], "REFLECT"),
         lambda x: F.pad(x, [pad] * 4, "reflect"),
         planar,
     )
@@ -82,7 +82,7 @@ def crops(shape, each, side, planar=False):
     corners = torch.rand(shape[0] * each, 2) * 0.6
     boxes = torch.cat([corners, corners + 0.1 + torch.rand_like(corners) * 0.3], 1)
     indices = torch.arange(shape[0]).repeat_interleave(each)
-    theirs = tf.constant(boxes.numpy()), tf.constant(indices.int().numpy())
+    theirs = boxes.cpu().numpy(), indices.int().cpu().numpy()
     # grid_sample is spared building its grid, and gives each image's crops one above the other.
     ys, xs = (boxes[:, [i]].lerp(boxes[:, [i + 2]], torch.linspace(0, 1, side)) for i in (0, 1))
     grid = torch.stack(torch.broadcast_tensors(xs[:, None], ys[..., None]), -1) * 2 - 1
@@ -90,7 +90,7 @@ def crops(shape, each, side, planar=False):
         f"crop_and_resize {len(boxes)} boxes to {side}x{side}",
         shape,
         lambda x: tfops.crop_and_resize(x, boxes, indices, side, data_format="NCHW"),
-        lambda x: tf.image.crop_and_resize(x, *theirs, (side, side)),
+        lambda tf, x: tf.image.crop_and_resize(x, *theirs, (side, side)),
         lambda x: F.grid_sample(x, grid.view(shape[0], -1, side, 2), align_corners=True),
         planar,
     )
@@ -101,27 +101,23 @@ def convolution(layer, shape, plain, tensorflow, detail):
     weight = layer.filter.detach()
     weight = weight.flatten(2).unsqueeze(2) if isinstance(layer, nn.DepthwiseConv2D) else weight
     weight = weight.permute(3, 2, 0, 1).clone(memory_format=torch.channels_last).requires_grad_()
-    filter = tf.Variable(layer.filter.detach().contiguous().numpy())
-    # As a compiled function, since oneDNN's convolution is very slow on some processors.
-    compiled = tf.function(lambda x: tensorflow(x, filter), jit_compile=True)
-    name = f"{type(layer).__name__} {detail}"
     return Entry(
-        name,
+        f"{type(layer).__name__} {detail}",
         shape,
         lambda x: layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2),
-        compiled,
+        tensorflow,
         lambda x: plain(x, weight),
         weights=(layer.filter, weight),
     )
 
 
-def convolutions():
+def convolutions(n):
     options = {"bias": False}
     for shape, window, stride, depth in [
-        ((8, 56, 56, 64), 3, 1, 64),
-        ((8, 224, 224, 3), 7, 2, 64),
-        ((4, 7, 7, 512), 3, 1, 512),
-        ((8, 28, 28, 256), 1, 1, 128),
+        ((8 * n, 56, 56, 64), 3, 1, 64),
+        ((8 * n, 224, 224, 3), 7, 2, 64),
+        ((4 * n, 7, 7, 512), 3, 1, 512),
+        ((8 * n, 28, 28, 256), 1, 1, 128),
     ]:
         pads = [(window - stride) // 2, (window - stride + 1) // 2]
         yield convolution(
@@ -130,74 +126,74 @@ def convolutions():
             (lambda x, w, p=pads, s=stride: F.conv2d(F.pad(x, p * 2), w, None, s))
             if stride > 1
             else lambda x, w, p=pads: F.conv2d(x, w, padding=p[0]),
-            lambda x, w, s=stride: tf.nn.conv2d(x, w, s, "SAME"),
+            lambda tf, x, w, s=stride: tf.nn.conv2d(x, w, s, "SAME"),
             f"{window}x{window}/{stride} to {depth}",
         )
     yield convolution(
         nn.DepthwiseConv2D(96, 3, 1, "SAME", **options),
-        (8, 56, 56, 96),
+        (8 * n, 56, 56, 96),
         lambda x, w: F.conv2d(x, w, padding=1, groups=96),
-        lambda x, w: tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME"),
+        lambda tf, x, w: tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME"),
         "3x3/1",
     )
     yield convolution(
         nn.Conv2DTranspose(128, 64, 4, 2, "SAME", **options),
-        (4, 32, 32, 128),
+        (4 * n, 32, 32, 128),
         lambda x, w: F.conv_transpose2d(x, w, None, 2, 1),
-        lambda x, w: tf.nn.conv2d_transpose(x, w, (4, 64, 64, 64), 2, "SAME"),
+        lambda tf, x, w: tf.nn.conv2d_transpose(x, w, (4 * n, 64, 64, 64), 2, "SAME"),
         "4x4/2 to 64",
     )
     yield convolution(
         nn.FusedPadConv2D(64, 64, 3, [[0, 0], [1, 1], [1, 1], [0, 0]], **options),
-        (4, 64, 64, 64),
+        (4 * n, 64, 64, 64),
         lambda x, w: F.conv2d(F.pad(x, [1] * 4, "reflect"), w),
-        lambda x, w: tf.nn.conv2d(
+        lambda tf, x, w: tf.nn.conv2d(
             tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], "REFLECT"), w, 1, "VALID"
         ),
         "3x3/1 to 64",
     )
 
 
-def others():
-    shape, form, margins = (8, 56, 56, 64), {"data_format": "NCHW"}, [[2, 2], [2, 2]]
+def others(n):
+    shape, form, margins = (8 * n, 56, 56, 64), {"data_format": "NCHW"}, [[2, 2], [2, 2]]
     yield Entry(
         "max_pool_with_argmax 3x3/2",
         shape,
         lambda x: tfops.max_pool_with_argmax(x, 3, 2, "VALID", **form)[0],
-        lambda x: tf.nn.max_pool_with_argmax(x, 3, 2, "VALID")[0],
+        lambda tf, x: tf.nn.max_pool_with_argmax(x, 3, 2, "VALID")[0],
         lambda x: F.max_pool2d(x, 3, 2, return_indices=True)[0],
     )
     for layer, tensorflow, plain in [
         (
             nn.DepthToSpace(2, **form),
-            lambda x: tf.nn.depth_to_space(x, 2),
+            lambda tf, x: tf.nn.depth_to_space(x, 2),
             torch.nn.PixelShuffle(2),
         ),
         (
             nn.SpaceToDepth(2, **form),
-            lambda x: tf.nn.space_to_depth(x, 2),
+            lambda tf, x: tf.nn.space_to_depth(x, 2),
             torch.nn.PixelUnshuffle(2),
         ),
         (
             nn.SpaceToBatchND([2, 2], margins, **form),
-            lambda x: tf.space_to_batch(x, [2, 2], margins),
+            lambda tf, x: tf.space_to_batch(x, [2, 2], margins),
             None,
         ),
         (
             nn.BatchToSpaceND([2, 2], margins, **form),
-            lambda x: tf.batch_to_space(x, [2, 2], margins),
+            lambda tf, x: tf.batch_to_space(x, [2, 2], margins),
             None,
         ),
         (
             nn.LocalResponseNormalization(**form),
-            tf.nn.local_response_normalization,
+            lambda tf, x: tf.nn.local_response_normalization(x),
             torch.nn.LocalResponseNorm(11, 11, 0.5),
         ),
     ]:
         yield Entry(type(layer).__name__, shape, layer, tensorflow, plain)
 
-    def combine(patches):
-        images = tf.zeros((8, 114, 114, 4))
+    def combine(tf, patches):
+        images = tf.zeros((8 * n, 114, 114, 4))
         with tf.GradientTape() as tape:
             tape.watch(images)
             extracted = tf.image.extract_patches(
@@ -214,44 +210,66 @@ def others():
     )
 
 
-def entries():
-    yield from resizes((4, 64, 64, 64), (128, 128))
-    yield from resizes((4, 375, 500, 3), (224, 224))
-    yield from resizes((2, 65, 65, 21), (257, 257), planar=True)
-    yield average((8, 56, 56, 128), 2, 2)
-    yield average((8, 35, 35, 192), 3, 1)
-    yield average((8, 56, 56, 64), 3, 2, planar=True)
-    yield mirror((4, 128, 128, 32), 1)
-    yield mirror((4, 256, 256, 3), 4)
-    yield mirror((4, 128, 128, 32), 1, planar=True)
-    yield crops((2, 38, 50, 256), 50, 14)
-    yield crops((4, 480, 640, 3), 4, 112)
-    yield crops((2, 38, 50, 256), 50, 7, planar=True)
-    yield from convolutions()
-    yield from others()
+def entries(n):
+    yield from resizes((4 * n, 64, 64, 64), (128, 128))
+    yield from resizes((4 * n, 375, 500, 3), (224, 224))
+    yield from resizes((2 * n, 65, 65, 21), (257, 257), planar=True)
+    yield average((8 * n, 56, 56, 128), 2, 2)
+    yield average((8 * n, 35, 35, 192), 3, 1)
+    yield average((8 * n, 56, 56, 64), 3, 2, planar=True)
+    yield mirror((4 * n, 128, 128, 32), 1)
+    yield mirror((4 * n, 256, 256, 3), 4)
+    yield mirror((4 * n, 128, 128, 32), 1, planar=True)
+    yield crops((2 * n, 38, 50, 256), 50, 14)
+    yield crops((4 * n, 480, 640, 3), 4, 112)
+    yield crops((2 * n, 38, 50, 256), 50, 7, planar=True)
+    yield from convolutions(n)
+    yield from others(n)
 
 
-def rows(entry: Entry):
-    nhwc = torch.randn(entry.shape)
-    images, theirs = nhwc.permute(0, 3, 1, 2), tf.constant(nhwc.numpy())
-    images = images.contiguous() if entry.planar else images
-    output = entry.ours(images).detach()
-    expected = torch.from_numpy(entry.tensorflow(theirs).numpy()).permute(0, 3, 1, 2)
+def tensorflow_calls(entry: Entry, nhwc: Tensor, output: Tensor, backward: bool):
+    """Checks `output`, and gives TensorFlow's eager and graph forms."""
+    from .cpu_peers import tf
+
+    filters = [tf.Variable(weight.detach().contiguous().numpy()) for weight in entry.weights[:1]]
+
+    def op(x):
+        return entry.tensorflow(tf, x, *filters)
+
+    # Compiled, since oneDNN's convolution is very slow on some processors.
+    op = tf.function(op, jit_compile=True) if filters else op
+    images = tf.constant(nhwc.numpy())
+    assert_near(entry, output, torch.from_numpy(op(images).numpy()).permute(0, 3, 1, 2))
+
+    def forward(x):
+        if entry.planar:  # TensorFlow's CPU kernels are NHWC.
+            return tf.transpose(op(tf.transpose(x, [0, 2, 3, 1])), [0, 3, 1, 2])
+        return op(x)
+
+    def both(x, grad):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = forward(x)
+        return result, tape.gradient(result, [x, *filters], grad)
+
+    if backward and not entry.has_gradient:
+        return []
+    images = tf.transpose(images, [0, 3, 1, 2]) if entry.planar else images
+    eager, arguments = (both, (images, forward(images))) if backward else (forward, (images,))
+    graph = tf.function(eager, autograph=False).get_concrete_function(*arguments)
+    return [lambda: eager(*arguments), lambda: graph(*arguments)]
+
+
+def assert_near(entry: Entry, output: Tensor, expected: Tensor):
     if (output - expected).abs().max() > 1e-5 * expected.abs().max():
         raise AssertionError(f"{entry.name} differs from TensorFlow")
 
-    tensorflow = entry.tensorflow
-    if entry.planar:  # TensorFlow's CPU kernels are NHWC.
-        theirs = tf.transpose(theirs, [0, 3, 1, 2])
 
-        def tensorflow(x):
-            return tf.transpose(entry.tensorflow(tf.transpose(x, [0, 2, 3, 1])), [0, 3, 1, 2])
-
-    def tensorflow_both(x, grad):
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            result = tensorflow(x)
-        return result, tape.gradient(result, [x, *tape.watched_variables()], grad)
+def rows(entry: Entry, device: str):
+    nhwc = torch.randn(entry.shape)
+    images = nhwc.permute(0, 3, 1, 2)
+    images = images.contiguous() if entry.planar else images
+    output = entry.ours(images).detach()
 
     def torch_call(form, backward, weights):
         if not backward:
@@ -260,16 +278,15 @@ def rows(entry: Entry):
         return lambda: torch.autograd.grad(form(x), [x, *weights], grad)
 
     for backward in (False, True):
-        arguments = (theirs, tensorflow(theirs)) if backward else (theirs,)
-        forms = [tensorflow_both if backward else tensorflow] * (entry.has_gradient or not backward)
-        forms += [tf.function(f, autograph=False).get_concrete_function(*arguments) for f in forms]
         sizes = [images.nbytes + output.nbytes] * 2 if backward else [images.nbytes, output.nbytes]
-        seconds = race({
+        entrants = {
             "ours": [torch_call(entry.ours, backward, entry.weights[:1])],
-            "TensorFlow": [lambda f=f, given=arguments: f(*given) for f in forms],
             "torch": [torch_call(entry.torch, backward, entry.weights[1:])] if entry.torch else [],
-            "floor": [floor(*sizes, "cpu")],
-        })  # fmt: skip
+            "floor": [floor(*sizes, device)],
+        }
+        if device == "cpu":
+            entrants["TensorFlow"] = tensorflow_calls(entry, nhwc, output, backward)
+        seconds = race(entrants, device)
         peers = [seconds.get(name) for name in ("TensorFlow", "torch")]
         yield [
             f"{entry.name}, {'x'.join(map(str, entry.shape))}" + " NCHW" * entry.planar,
@@ -279,8 +296,21 @@ def rows(entry: Entry):
         ]
 
 
-if __name__ == "__main__":
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.porting", description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    options = parser.parse_args()
     torch.manual_seed(0)
-    chosen = [entry for entry in entries() if re.search("".join(sys.argv[1:]), entry.name)]
+    torch.set_default_device(options.device)
+    chosen = [
+        entry
+        for entry in entries(GPU_BATCHES if options.device == "cuda" else 1)
+        if re.search(options.pattern, entry.name)
+    ]
     header = ["Case", "Pass", "Ours", "Floor", "TensorFlow / ours", "torch / ours"]
-    print(table(header, (row for entry in chosen for row in rows(entry))))
+    print(table(header, (row for entry in chosen for row in rows(entry, options.device))))
+
+
+if __name__ == "__main__":
+    main()

@@ -43,6 +43,13 @@ def native_calls(case, layout):
             yield OPS.resample, (OPS.resample_adjoint(args[0], *args[5:7]), *args[5:7])
             yield OPS.resample_sources, (args[5],)
             yield OPS.new_images, (args[0], 2, 3, 4, 0)
+            yield (
+                OPS.copy_into,
+                (
+                    args[1].permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format),
+                    args[1].permute(0, 3, 1, 2),
+                ),
+            )
         elif op is OPS.fake_quantized_resize.default:
             yield OPS.quantize, (*args[:3], torch.int32, args[3], False, False)
             yield OPS.dequantize, (args[0].int(), *args[1:4], False)

@@ -298,3 +298,19 @@ def test_a_huge_stride_convolves_like_any_past_the_image(op, taps):
 def test_layers_check_their_arguments_when_built(build):
     with pytest.raises(ValueError, match=r"^\w+: "):
         build()
+
+
+def test_a_good_call_does_not_vouch_for_a_later_one_that_looks_like_it():
+    window = [1, 2, 2, 1]
+    assert tfops.max_pool(IMAGES, window, 1, "VALID").shape == (2, 5, 6, 4)
+    for lookalike in ([1, 2.0, 2, 1], [True, 2, 2, 1]):
+        with pytest.raises(TypeError, match="ksize"):
+            tfops.max_pool(IMAGES, lookalike, 1, "VALID")
+    with pytest.raises(TypeError, match="dtype"):
+        tfops.max_pool(IMAGES.bool(), window, 1, "VALID")
+    window[1] = 3
+    assert tfops.max_pool(IMAGES, window, 1, "VALID").shape == (2, 4, 6, 4)
+    # These two have the same bytes.
+    assert tfops.max_pool(IMAGES, np.int64(2), 1, "VALID").shape == (2, 5, 6, 4)
+    with pytest.raises(ValueError, match="ksize"):
+        tfops.max_pool(IMAGES, np.array([2, 0], np.int32), 1, "VALID")

@@ -1,5 +1,7 @@
 """Edge cases whose right values are known, where random cases would not find them."""
 
+import itertools
+
 import cases
 import numpy as np
 import pytest
@@ -268,3 +270,15 @@ def test_16_bit_sums_are_rounded_once(generate, dtype, backend):
     for case in map(generate, range(30)):
         narrow = case.images.to(dtype)
         assert_near(case.call(images=narrow), case.call(images=narrow.float()), case)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(2, 9, 15, 131), (3, 3, 70, 8), (1, 1, 8, 8), (2, 7, 1, 7)])
+def test_copies_between_any_two_layouts(shape, dtype, backend):
+    source = torch.randn(shape).to(dtype)
+    for order in itertools.permutations(range(4)):
+        padded = torch.zeros([shape[axis] + (axis == 1) for axis in order], dtype=dtype)
+        target = padded.movedim((0, 1, 2, 3), order)[:, 1:]
+        torch.ops.torch_tfops.copy_into(target, source)
+        assert torch.equal(target, source)
+        assert padded.count_nonzero() == source.count_nonzero()

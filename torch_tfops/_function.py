@@ -11,12 +11,19 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active as _in_transform
 from torch._C import _AutoDispatchBelowAutograd as BelowAutograd
+from torch._C import (
+    _dispatch_call_boxed,
+    _dispatch_tls_is_dispatch_key_included,
+    _has_torch_function,
+    _is_tracing,
+)
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
+from torch.compiler import is_compiling
 
 from ._library import LIBRARY, has_kernels
 
@@ -42,24 +49,29 @@ def primal(tensor: Tensor) -> Tensor:
 def _caller(function: "type[NativeFunction]") -> Callable[..., Any]:
     """A closure, because torch.compile can trace neither a Function's attributes nor its bases'."""
     op, portable, differentiable = function.op, function.portable, function.differentiable
+    tensors = sum("Tensor" in str(argument.type) for argument in op._schema.arguments)
+    handle, record = op._handle, function.differentiate
 
     def call(*args: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if is_compiling():
             return op(*args)
         if portable and not has_kernels(args[0]):
             return portable(*args)
+        leading = args[:tensors]
         if (
             _in_transform()
             or forward_ad._current_level >= 0
-            or torch._C._is_tracing()
-            or torch._C._dispatch_tls_is_dispatch_key_included(_LEGACY_VMAP)
+            or _is_tracing()
+            or _has_torch_function(leading)
+            or _dispatch_tls_is_dispatch_key_included(_LEGACY_VMAP)
         ):
             return op(*args)
         # Plain eager mode: what the Autograd kernel does, without the trip there and back.
-        if differentiable and torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
-            return function.differentiate(*args)
+        for tensor in leading:
+            if tensor is not None and tensor.requires_grad and differentiable and is_grad_enabled():
+                return record(*args)
         with BelowAutograd():
-            return op._op(*args)
+            return _dispatch_call_boxed(handle, *args)
 
     return call
 
@@ -120,7 +132,7 @@ class NativeFunction(torch.autograd.Function):
                 output = cls.op(*args)
         else:
             with BelowAutograd():
-                output = cls.op._op(*args)
+                output = _dispatch_call_boxed(cls.op._handle, *args)
         cls.save(ctx, args, output)
         return output
 

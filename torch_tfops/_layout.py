@@ -14,6 +14,7 @@ NHWC, NCHW, CHANNELS_LAST = range(3)
 
 # How the schema of an op on images ends: the fields of each axis, and the layout.
 GEOMETRY = "SymInt[] rows, SymInt[] columns, int layout"
+Geometry = tuple[Sequence[int], Sequence[int], int]
 
 
 def parse_data_format(op: str, data_format: Any) -> str:

@@ -2,6 +2,8 @@
 // A backend implements one function per job. No job has an empty output.
 #pragma once
 
+#include <array>
+
 #include "common/crop.h"
 #include "common/glimpse.h"
 #include "common/quantize.h"
@@ -31,6 +33,12 @@ struct PoolJob : ImageJob<WindowAxis> {
 struct MaxPool : PoolJob {};         // Writes `winners` unless that is null.
 struct ScatterWinners : PoolJob {};  // Reads `winners`, which may hold anything.
 struct GatherWinners : PoolJob {};   // Likewise.
+
+// Turns what MaxPool wrote into MaxPoolWithArgmax's results: the winners' own values, with nothing
+// beating a first tap that is NaN. `argmax` counts within each image, in NHWC order.
+struct LocateWinners : PoolJob {
+  int64_t* argmax;
+};
 
 // Patches are [images, rows, columns, taps, channels], or if `planar`
 // [images, taps, planes, rows, columns, channels].
@@ -72,6 +80,20 @@ struct ExtractGlimpse : GlimpseJob {
   const int64_t* seeds;  // [images], unless the fill is zero.
 };
 struct PlaceGlimpse : GlimpseJob {};
+
+// A strided copy of 2-byte or 4-byte elements, on the CPU. The third axis is dense in the input and
+// the fourth in the output, and both have at least kLeastSide elements.
+struct Transpose {
+  static constexpr int kLeastSide = 8;
+  struct Axis {
+    int64_t size, input_step, output_step;
+  };
+
+  int64_t element_bytes;
+  const void* input;
+  void* output;
+  std::array<Axis, 4> axes;
+};
 
 // Between float32 and codes of type `dtype`. `count` may be zero.
 struct CodeJob {

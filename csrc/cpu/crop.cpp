@@ -48,6 +48,7 @@ TFOPS_KERNEL void crop_rows(const Crop& job, const CropSample<Wide<T>>* columns,
       const Real a = y.low_weight * x.low_weight, b = y.low_weight * x.high_weight;
       const Real c = y.high_weight * x.low_weight, d = y.high_weight * x.high_weight;
       for_each_vector<N>(channels, [&](int64_t i) {
+        if constexpr (N == kLanes<Real>) prefetch_ahead(target + i);
         store_as(target + i,
                  (load_as<Real, N>(top + left + i) * a + load_as<Real, N>(top + right + i) * b) +
                      (load_as<Real, N>(bottom + left + i) * c +
@@ -66,23 +67,32 @@ TFOPS_KERNEL void uncrop_box(const CropAdjoint& job, const CropSample<Wide<T>>* 
   specialize<1, 3>(job.channels, [&](auto channels) {
     for (int64_t row = 0; row < job.rows.outputs; ++row, grads += width * channels) {
       const auto y = job.rows.sample<Real>(box, row);
-      for (int64_t line = y.low; y.inside && line <= y.high; ++line) {
-        if (!band.contains(line)) continue;
-        Real* target = sums + (line - band.begin) * job.columns.size * channels;
-        const Real down = y.weight(line);
+      const bool to_top = band.contains(y.low),
+                 to_bottom = y.high != y.low && band.contains(y.high);
+      if (!y.inside || !(to_top || to_bottom)) continue;
+      const int64_t line = to_top ? y.low : y.high, row_length = job.columns.size * channels;
+      Real* target = sums + (line - band.begin) * row_length;
+      const Real first = y.weight(line), second = y.high_weight;
+      // Each gradient is read once, for up to four pixels.
+      specialize<1, 2>(1 + (to_top && to_bottom), [&](auto lines) {
         for (int64_t column = 0; column < width; ++column) {
           const auto x = columns[box * width + column];
-          const auto add = [&](int64_t pixel, Real weight) {
-            for_each_piece<kLanes<Real>>(channels, [&](int64_t c, auto lanes) {
-              Real* sum = target + pixel * channels + c;
-              store(sum, load<lanes>(sum) +
-                             load_as<Real, lanes>(grads + column * channels + c) * weight);
-            });
-          };
-          if (x.inside) add(x.low, down * x.weight(x.low));
-          if (x.high != x.low) add(x.high, down * x.high_weight);
+          if (!x.inside) continue;
+          const Real left = x.weight(x.low), right = x.high_weight;
+          const bool between = x.high != x.low;
+          for_each_piece<kLanes<Real>>(channels, [&](int64_t c, auto lanes) {
+            prefetch_ahead(grads + column * channels + c);
+            const auto grad = load_as<Real, lanes>(grads + column * channels + c);
+            const auto add = [&](Real* sum, Real down) {
+              store(sum, load<lanes>(sum) + grad * (down * left));
+              if (between)
+                store(sum + channels, load<lanes>(sum + channels) + grad * (down * right));
+            };
+            add(target + x.low * channels + c, first);
+            if (lines == 2) add(target + row_length + x.low * channels + c, second);
+          });
         }
-      }
+      });
     }
   });
 }

@@ -149,7 +149,52 @@ void gather(const GatherWinners& job) {
   });
 }
 
+template <class T, class Winner>
+TFOPS_KERNEL void locate_row(const LocateWinners job, const TapOffsets<Winner>& offsets,
+                             int64_t plane, int64_t oy) {
+  const WindowAxis &rows = job.rows, &columns = job.columns;
+  const int64_t channels = job.channels, length = columns.outputs * channels;
+  const int64_t at = (plane * rows.outputs + oy) * length, top = rows.covered(oy).begin;
+  const T* input = static_cast<const T*>(job.input) + plane * rows.size * columns.size * channels;
+  T* __restrict output = static_cast<T*>(job.output) + at;
+  Winner* __restrict winners = static_cast<Winner*>(job.winners) + at;
+  int64_t* __restrict argmax = job.argmax + at;
+  const int64_t channel = plane % job.planes;
+  for (int64_t ox = 0; ox < columns.outputs; ++ox) {
+    const int64_t left = columns.covered(ox).begin;
+    const T* first = input + offsets.pixel(top, left);
+    int nans = 0;
+    for (int64_t c = 0; c < channels; ++c) nans += first[c] != first[c];
+    if (nans == 0) continue;
+    const int64_t tap = (top - rows.position(oy)) * columns.taps + left - columns.position(ox);
+    for (int64_t c = 0; c < channels; ++c) {
+      if (first[c] != first[c]) winners[ox * channels + c] = static_cast<Winner>(tap);
+    }
+  }
+  for_each_winner(job, offsets, winners, oy, 0, [&](int64_t i, uint64_t index) {
+    output[i] = input[index];
+    argmax[i] = index * job.planes + channel;
+  });
+}
+
+template <class T, class Winner>
+void locate(const LocateWinners& job) {
+  const TapOffsets<Winner> offsets(job);
+  const int64_t row_bytes = job.columns.outputs * job.channels * sizeof(int64_t);
+  parallel_for(job.all_planes() * job.rows.outputs, 2 * row_bytes, [&](Range part) {
+    for_each_band(part, job.rows.outputs, 1,
+                  [&](int64_t plane, Range row) { locate_row<T>(job, offsets, plane, row.begin); });
+  });
+}
+
 }  // namespace
+
+template <>
+void run(const LocateWinners& job) {
+  FloatTypes::dispatch(job.dtype, [&]<class T>() {
+    has_byte_winners(job.rows, job.columns) ? locate<T, uint8_t>(job) : locate<T, int64_t>(job);
+  });
+}
 
 // Both methods add in the order of the outputs, so they agree bit for bit.
 template <>

@@ -28,7 +28,7 @@ TFOPS_KERNEL void copy_windows(uint8_t* target, const uint8_t* source, int64_t p
       store(to, load<N>(from));
       store(to + runs.length - N, load<N>(from + runs.length - N));
     } else {
-      for_each_vector<N>(runs.length, [&](int64_t i) { store(to + i, load<N>(from + i)); });
+      copy_long(to, from, runs.length);
     }
   };
   specialize<1>(runs.count, [&](auto count) {

@@ -28,13 +28,18 @@ TFOPS_KERNEL void pick_rows(const Pick& job, const RowRecipe& recipe, Bytes pixe
     for (int64_t y = band.begin; y < band.end; ++y) {
       const uint8_t* row = input + sources[y] * input_row;
       const auto append = [&](const uint8_t* bytes, int64_t count) {
-        if (count > 0) std::memcpy(target, bytes, count);
+        count < kVectorBytes ? void(std::copy_n(bytes, count, target))
+                             : copy_long(target, bytes, count);
         target += count;
       };
       const auto pick = [&](std::span<const int64_t> offsets) {
         for (const int64_t offset : offsets) {
-          for_each_vector<N>(pixel,
-                             [&](int64_t i) { store(target + i, load<N>(row + offset + i)); });
+          if constexpr (N == kVectorBytes) {
+            copy_long(target, row + offset, pixel);
+          } else {
+            for_each_vector<N>(pixel,
+                               [&](int64_t i) { store(target + i, load<N>(row + offset + i)); });
+          }
           target += pixel;
         }
       };

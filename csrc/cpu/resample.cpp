@@ -1,5 +1,5 @@
 // The sparse linear map of common/resample.h and its adjoint, as one kernel over tables of terms:
-// each row of the result is summed down from source rows, and then across.
+// each row of the result is summed down from source rows and then across, or in one pass.
 #include <numeric>
 #include <optional>
 #include <span>
@@ -133,6 +133,37 @@ TFOPS_KERNEL void sum_across(T* target, const Wide<T>* source, const Table<Wide<
   });
 }
 
+// Sums a row of wide pixels straight from the source, over every pair of terms of the two axes.
+template <class T>
+TFOPS_KERNEL void sum_at_once(T* target, const T* source, std::span<const Term<Wide<T>>> down,
+                              const Table<Wide<T>>& across, const Spacing spacing,
+                              int64_t channels) {
+  using Real = Wide<T>;
+  constexpr int N = kLanes<Real>;
+  specialize<1, 2>(down.size(), [&](auto rows) {
+    for (int64_t pixel = 0, entry = 0; pixel < spacing.pixels; ++pixel) {
+      for (int64_t tap = 0; tap < spacing.taps; ++tap) {
+        const auto terms = across[entry++];
+        T* to = target + spacing.offset(pixel, tap);
+        for_each_block<N>(channels, [&](int64_t c, auto vectors) {
+          Vec<Real> sums[vectors] = {};
+          for (const Term<Real> x : terms) {
+            for (int64_t y = 0; y < rows; ++y) {
+              const T* from = source + down[y].offset + x.offset + c;
+              const Real weight = down[y].weight * x.weight;
+              for (int v = 0; v < vectors; ++v) sums[v] += load_as<Real, N>(from + v * N) * weight;
+            }
+          }
+          for (int v = 0; v < vectors; ++v) {
+            if (v % 2 == 0) prefetch_ahead(to + c + v * N);
+            store_as(to + c + v * N, sums[v]);
+          }
+        });
+      }
+    }
+  });
+}
+
 // Narrow pixels leave most of a vector idle. So N rows are summed across at once, one in each lane.
 template <class T>
 class RowBatch {
@@ -221,10 +252,16 @@ void resample(const ImageJob<ResampleAxis>& job, bool adjoint) {
   const bool batched =
       dense && !mostly_copies && 2 * job.channels < N && target.rows.pixel_step >= N;
   if (batched) summed.pixel_step *= N, summed.tap_step *= N;
-  const Table<Wide<T>> down(job.rows, adjoint, source.rows), across(job.columns, adjoint, summed);
+  const Table<Wide<T>> down(job.rows, adjoint, source.rows);
+  Table<Wide<T>> across(job.columns, adjoint, summed);
+  const int64_t entries = target.rows.pixels * target.rows.taps;
+  // The loads and stores for a row of the result, in pixels, by either method.
+  const double depth = static_cast<double>(down.terms()) / entries;
+  const double in_two_passes = (depth + 1) * summed.pixels * summed.taps + across.terms();
+  const bool at_once = job.channels >= 2 * N && depth * across.terms() <= 1.25 * in_two_passes;
+  if (at_once && source.rows.taps > 1) across = {job.columns, adjoint, source.columns};
   const Range copies = dense && mostly_copies ? across.copies(job.channels) : Range{0, 0};
 
-  const int64_t entries = target.rows.pixels * target.rows.taps;
   const int64_t cost = down.terms() * length / entries + across.terms() * (job.channels + 4) +
                        target.plane() / entries;
   parallel_for(job.all_planes() * entries, cost * sizeof(T), [&](Range part) {
@@ -239,6 +276,10 @@ void resample(const ImageJob<ResampleAxis>& job, bool adjoint) {
                     target.rows.offset(entry / target.rows.taps, entry % target.rows.taps);
         if (down[entry].empty() && target.rows.taps == 1) {
           std::fill_n(output, target.rows.pixel_step, T(0));
+          continue;
+        }
+        if (at_once) {
+          sum_at_once(output, input, down[entry], across, target.columns, job.channels);
           continue;
         }
         Wide<T>* line = batch ? batch->add(output) : row.data();

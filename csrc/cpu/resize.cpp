@@ -150,6 +150,7 @@ TFOPS_KERNEL void blend_down(T* target, const Value<T>* top, const Value<T>* bot
                              Value<T> weight, int64_t count) {
   with_lanes<kLanes<Value<T>>>(count, [&](auto lanes) {
     for_each_vector<lanes>(count, [&](int64_t i) {
+      if constexpr (sizeof(T) >= 4) prefetch_ahead(target + i);
       store_as(target + i,
                Blend<T>::down(load<lanes>(top + i), load<lanes>(bottom + i), splat<lanes>(weight)));
     });

@@ -69,6 +69,13 @@ TFOPS_INLINE void store(ElementOf<V>* target, V v) {
   *reinterpret_cast<typename VectorOf<ElementOf<V>, kLanesOf<V>>::unaligned*>(target) = v;
 }
 
+// For a large result that is written in order: asks for the memory that will be written soon, which
+// the processor is slower to do for stores than for loads.
+TFOPS_INLINE void prefetch_ahead(const void* written) {
+  constexpr uintptr_t kDistance = 2048;
+  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(written) + kDistance), 1);
+}
+
 template <int N, class T>
 TFOPS_INLINE Vec<T, N> splat(T value) {
   return value - Vec<T, N>{};
@@ -268,6 +275,20 @@ TFOPS_INLINE void for_each_piece(int64_t count, Body&& body) {
   };
   if constexpr (N > 1) {
     if (i < count) rest(Constant<N / 2>{}, rest);
+  }
+}
+
+// Copies `count >= kVectorBytes` bytes into a large result.
+TFOPS_INLINE void copy_long(uint8_t* target, const uint8_t* source, int64_t count) {
+  constexpr int N = kVectorBytes, kLine = 64;
+  int64_t i = 0;
+  for (; i + kLine <= count; i += kLine) {
+    prefetch_ahead(target + i);
+    for (int k = 0; k < kLine; k += N) store(target + i + k, load<N>(source + i + k));
+  }
+  for (; i < count; i += N) {
+    const int64_t at = std::min(i, count - N);
+    store(target + at, load<N>(source + at));
   }
 }
 

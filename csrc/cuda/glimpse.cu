@@ -4,22 +4,46 @@
 namespace tfops::cuda {
 namespace {
 
-// Items are at [image, plane, y, unit of the row].
+// A thread finds where its image's glimpse lies once, and then does this many rows of a column.
+constexpr int kRows = 16;
+
+// Items are at [image, plane, group of rows, unit of the row].
 template <class Unit, class Index>
 struct CopyOverlap {
   GlimpseJob job;
   bool adjoint;
   Index depth;
+  Divisor<Index> sizes[3];
 
-  TFOPS_SHARED Unit operator()(const Index (&at)[4], Index) const {
-    const Overlap ys(job.rows, job.offsets[2 * int64_t{at[0]}], adjoint);
-    const Overlap xs(job.columns, job.offsets[2 * int64_t{at[0]} + 1], adjoint);
-    const BasicRange<Index> shared{Index(xs.shared.begin) * depth, Index(xs.shared.end) * depth};
-    if (!ys.shared.contains(at[2]) || !shared.contains(at[3])) return Unit{};
-    const Index plane = at[0] * Index(job.planes) + at[1];
-    const Index y = plane * Index(ys.source_size) + at[2] + Index(ys.shift);
-    return static_cast<const Unit*>(
-        job.input)[(y * Index(xs.source_size) + Index(xs.shift)) * depth + at[3]];
+  TFOPS_SHARED void operator()(Index item) const {
+    Index at[3];
+    const Index image = split(item, sizes, at), plane = image * sizes[0] + at[0];
+    const Overlap ys(job.rows, job.offsets[2 * int64_t{image}], adjoint);
+    const Overlap xs(job.columns, job.offsets[2 * int64_t{image} + 1], adjoint);
+    const Index top = at[1] * kRows, height = Index(ys.target_size);
+    const bool shared = Range{xs.shared.begin * depth, xs.shared.end * depth}.contains(at[2]);
+    const BasicRange<Index> copied{Index(ys.shared.begin), shared ? Index(ys.shared.end) : 0};
+    const Index source_row = Index(xs.source_size) * depth;
+    // Far offsets may overflow `Index`, but then nothing is copied.
+    const Index first = shared && copied.size() > 0
+                            ? (plane * Index(ys.source_size) + Index(ys.shift)) * source_row +
+                                  Index(xs.shift) * depth + at[2]
+                            : 0;
+    constexpr int kBatch = sizeof(Unit) > 4 ? 4 : kRows;  // Loads in flight.
+    TFOPS_UNROLL_BY(1)
+    for (Index y = top; y < top + kRows; y += kBatch) {
+      Unit units[kBatch] = {};
+      TFOPS_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        if (copied.contains(y + i))
+          units[i] = static_cast<const Unit*>(job.input)[first + (y + i) * source_row];
+      }
+      TFOPS_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        if (y + i < height)
+          static_cast<Unit*>(job.output)[(plane * height + y + i) * sizes[2] + at[2]] = units[i];
+      }
+    }
   }
 };
 
@@ -34,11 +58,14 @@ void copy_overlaps(const GlimpseJob& job, bool adjoint, const Context& context) 
   const int64_t width = adjoint ? job.columns.size : job.columns.outputs;
   with_unit(pixel, job.input, [&]<class Unit>() {
     const int64_t depth = pixel / sizeof(Unit);
-    with_index({larger_side(job) * depth}, [&]<class Index>() {
-      write_tensor<Index, kCopyBytes>(context, packs<Unit>(job.output),
-                                      {job.images, job.planes, height, width * depth},
-                                      CopyOverlap<Unit, Index>{job, adjoint, Index(depth)});
-    });
+    const int64_t groups = ceil_div(height, kRows), across = job.rows.outputs * job.columns.size;
+    with_index(
+        {larger_side(job) * depth, across * depth, job.rows.size * job.columns.outputs * depth},
+        [&]<class Index>() {
+          launch<Index>(context, job.all_planes() * groups * width * depth,
+                        CopyOverlap<Unit, Index>{
+                            job, adjoint, Index(depth), {job.planes, groups, width * depth}});
+        });
   });
 }
 
@@ -91,29 +118,33 @@ struct MakeFills {
   }
 };
 
-// Items are the glimpses' elements.
+// Items are at [image, plane, group of rows, x, channel].
 template <class T, class Index>
 struct DrawNoise {
   ExtractGlimpse job;
   const Fill<Wide<T>>* fills;
-  Divisor<Index> planes, height, width, channels;
+  Divisor<Index> sizes[4];
 
   TFOPS_SHARED void operator()(Index item) const {
-    const Index pixel = channels.divide(item), row = width.divide(pixel);
-    const Index plane = height.divide(row), image = planes.divide(plane);
-    const Index y = row - plane * height, x = pixel - row * width;
-    if (Overlap(job.rows, job.offsets[2 * int64_t{image}]).shared.contains(y) &&
-        Overlap(job.columns, job.offsets[2 * int64_t{image} + 1]).shared.contains(x)) {
-      return;
-    }
-    // Draws are numbered in NHWC order, as on the CPU.
-    const Index channel = plane - image * planes + item - pixel * channels;
-    const auto index = static_cast<uint32_t>((y * width + x) * planes * channels + channel);
+    Index at[4];
+    const Index image = split(item, sizes, at), x = at[2], channel = at[0] + at[3];
+    const Index height = Index(job.rows.outputs), width = sizes[2], depth = sizes[0] * sizes[3];
+    if (!job.overhangs(image)) return;
+    const bool uniform = job.noise == Noise::kUniform;
+    const bool shared =
+        Overlap(job.columns, job.offsets[2 * int64_t{image} + 1]).shared.contains(x);
+    const Range copied =
+        shared ? Overlap(job.rows, job.offsets[2 * int64_t{image}]).shared : Range{0, 0};
+    const Fill<Wide<T>> fill = fills[uniform ? image : image * depth + channel];
     const Draws draws(job.seeds[image]);
-    static_cast<T*>(job.output)[item] =
-        static_cast<T>(job.noise == Noise::kUniform
-                           ? fills[image](draws.uniform(index))
-                           : fills[image * planes * channels + channel](draws.gaussian(index)));
+    for (Index y = at[1] * kRows; y < std::min<Index>((at[1] + 1) * kRows, height); ++y) {
+      if (copied.contains(y)) continue;
+      // Draws are numbered in NHWC order, as on the CPU.
+      const auto index = static_cast<uint32_t>((y * width + x) * depth + channel);
+      const Index pixel = ((image * sizes[0] + at[0]) * height + y) * width + x;
+      static_cast<T*>(job.output)[pixel * sizes[3] + at[3]] =
+          static_cast<T>(fill(uniform ? draws.uniform(index) : draws.gaussian(index)));
+    }
   }
 };
 
@@ -140,9 +171,9 @@ void add_noise(const ExtractGlimpse& job, const Context& context) {
   auto* fills = context.workspace<Fill<Wide<T>>>(groups * channels);
   launch<Index>(context, groups * channels,
                 MakeFills<Wide<T>, Index>{job, statistics, fills, groups_per_image * channels});
-  const int64_t height = job.rows.outputs, width = job.columns.outputs;
-  launch<Index>(context, job.all_planes() * height * width * job.channels,
-                DrawNoise<T, Index>{job, fills, job.planes, height, width, job.channels});
+  const int64_t row_groups = ceil_div(job.rows.outputs, kRows), width = job.columns.outputs;
+  launch<Index>(context, job.all_planes() * row_groups * width * job.channels,
+                DrawNoise<T, Index>{job, fills, {job.planes, row_groups, width, job.channels}});
 }
 
 }  // namespace

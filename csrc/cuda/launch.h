@@ -8,6 +8,7 @@
 #endif
 
 #include <cassert>
+#include <cmath>
 #include <stdexcept>
 #include <string>
 
@@ -15,10 +16,12 @@
 #include "cuda/context.h"
 
 #ifdef __CUDA_ARCH__
-#define TFOPS_UNROLL _Pragma("unroll")
+#define TFOPS_PRAGMA(text) _Pragma(#text)
 #else
-#define TFOPS_UNROLL
+#define TFOPS_PRAGMA(text)
 #endif
+#define TFOPS_UNROLL TFOPS_PRAGMA(unroll)
+#define TFOPS_UNROLL_BY(count) TFOPS_PRAGMA(unroll count)
 
 namespace tfops::cuda {
 
@@ -101,7 +104,26 @@ struct Window : BasicWindowAxis<Index, Divisor<Index>> {
       : BasicWindowAxis<Index, Divisor<Index>>{Index(axis.size), Index(axis.outputs),
                                                Index(axis.taps), axis.stride,
                                                axis.rate,        Index(axis.pad)} {}
+
+  // The outputs whose windows hold `position`, when `rate` is 1.
+  TFOPS_SHARED BasicRange<Index> over(Index position) const {
+    const Index past = position + this->pad + this->stride;
+    return {this->stride.divide(std::max<Index>(past - this->taps, 0)),
+            std::min(this->stride.divide(past), this->outputs)};
+  }
 };
+
+// Fills in the coordinates of a flat index, and returns what is left over for an outer axis.
+template <class Index, int kRank>
+TFOPS_SHARED Index split(Index flat, const Divisor<Index> (&sizes)[kRank], Index (&at)[kRank]) {
+  TFOPS_UNROLL
+  for (int axis = kRank - 1; axis >= 0; --axis) {
+    const Index outer = sizes[axis].divide(flat);
+    at[axis] = flat - outer * sizes[axis];
+    flat = outer;
+  }
+  return flat;
+}
 
 // The largest index that a window's arithmetic meets.
 inline int64_t reach(const WindowAxis& axis) {
@@ -164,14 +186,8 @@ struct WriteTensor {
 
   TFOPS_SHARED void operator()(Index thread) const {
     const Index first = thread * kCount;
-    Index at[kRank], rest = first;
-    TFOPS_UNROLL
-    for (int axis = kRank - 1; axis > 0; --axis) {
-      const Index outer = sizes[axis].divide(rest);
-      at[axis] = rest - outer * sizes[axis];
-      rest = outer;
-    }
-    at[0] = rest;
+    Index at[kRank];
+    split(first, sizes, at);
 
     Pack<Item, kCount> items{};
     TFOPS_UNROLL
@@ -218,9 +234,11 @@ template <class T, int N>
 struct Sums {
   Wide<T> lanes[N] = {};
 
-  TFOPS_SHARED void add(const Pack<T, N> terms, Wide<T> weight = 1) {
+  TFOPS_SHARED void add(const Pack<T, N>& terms, Wide<T> weight = 1) {
     TFOPS_UNROLL
-    for (int lane = 0; lane < N; ++lane) lanes[lane] += static_cast<Wide<T>>(terms[lane]) * weight;
+    for (int lane = 0; lane < N; ++lane) {
+      lanes[lane] = std::fma(static_cast<Wide<T>>(terms[lane]), weight, lanes[lane]);
+    }
   }
 
   TFOPS_SHARED Pack<T, N> rounded() const {

@@ -1,5 +1,5 @@
-// Max pooling and its derivatives. Items are packs of channels, at [plane, y, x, pack].
-#include "cuda/launch.h"
+// Max pooling and its derivatives. Tiles are at [y, x, pack].
+#include "cuda/tiles.h"
 
 namespace tfops::cuda {
 namespace {
@@ -15,28 +15,29 @@ struct Geometry {
     return ((plane * rows.size + y) * columns.size + x) * depth + c;
   }
 
-  TFOPS_SHARED Index output_at(Index plane, Index y, Index x, Index c) const {
-    return ((plane * rows.outputs + y) * columns.outputs + x) * depth + c;
+  TFOPS_SHARED Index output_at(Index y, Index x, Index c) const {
+    return (y * columns.outputs + x) * depth + c;
   }
 };
 
 // One pass over whole windows, or one of two passes that take the axes in turn.
-template <class T, class Winner, int N, class Index>
+template <class T, class Winner, class Tile, class Index = typename Tile::Index>
 struct Pool : Geometry<Index> {
   using Geometry<Index>::rows, Geometry<Index>::columns;
   using Tap = std::conditional_t<sizeof(Winner) == 8, int64_t, int32_t>;
+  static constexpr int N = Tile::kLanes;
   static constexpr Wide<T> kLowest = std::numeric_limits<Wide<T>>::lowest();
   static constexpr Wide<T> kBottom = kIsFloat<T> ? -kInfinity<Wide<T>> : kLowest;
 
-  const Pack<T, N>* input;
-  Pack<Winner, N>* winners;
-  const Pack<Winner, N>* column_winners;  // In the second of two passes, those of the first.
+  Planes<T, Tile> input;
+  Planes<Winner, Tile> winners;
+  Planes<Winner, Tile> column_winners;  // In the second of two passes, those of the first.
   Tap taps_per_row;
   Wide<T> least;  // The last pass never returns less than T's lowest finite value.
 
-  TFOPS_SHARED Pack<T, N> operator()(const Index (&at)[4], Index flat) const {
-    const auto ys = rows.covered(at[1]), xs = columns.covered(at[2]);
-    const Index top = rows.position(at[1]), left = columns.position(at[2]);
+  TFOPS_SHARED Pack<T, N> operator()(const Tile& tile, const Index (&at)[3], Index offset) const {
+    const auto ys = rows.covered(at[0]), xs = columns.covered(at[1]);
+    const Index top = rows.position(at[0]), left = columns.position(at[1]);
     Wide<T> best[N];
     Tap taps[N];
     TFOPS_UNROLL
@@ -44,9 +45,11 @@ struct Pool : Geometry<Index> {
       best[lane] = kBottom;
       taps[lane] = Tap(ys.begin - top) * columns.taps + (xs.begin - left);
     }
+    TFOPS_UNROLL_BY(1)
     for (Index y = ys.begin; y < ys.end; ++y) {
+      TFOPS_UNROLL_BY(1)
       for (Index x = xs.begin; x < xs.end; ++x) {
-        const Pack<T, N> values = input[this->input_at(at[0], y, x, at[3])];
+        const Pack<T, N> values = input.load(tile, this->input_at(0, y, x, at[2]));
         TFOPS_UNROLL
         for (int lane = 0; lane < N; ++lane) {
           const auto value = static_cast<Wide<T>>(values[lane]);
@@ -61,13 +64,13 @@ struct Pool : Geometry<Index> {
       Pack<Winner, N> won;
       TFOPS_UNROLL
       for (int lane = 0; lane < N; ++lane) {
-        if (column_winners) {
-          const Index row = this->input_at(at[0], top + Index(taps[lane]), at[2], at[3]);
-          taps[lane] = taps[lane] * taps_per_row + column_winners[row][lane];
+        if (column_winners.data) {
+          const Index row = this->input_at(0, top + Index(taps[lane]), at[1], at[2]);
+          taps[lane] = taps[lane] * taps_per_row + column_winners.load(tile, row, lane);
         }
         won[lane] = static_cast<Winner>(taps[lane]);
       }
-      winners[flat] = won;
+      winners.store(tile, offset, won);
     }
     Pack<T, N> result;
     TFOPS_UNROLL
@@ -79,28 +82,27 @@ struct Pool : Geometry<Index> {
 };
 
 // Each input pixel asks the windows over it whether it won, in the order of the outputs.
-template <class T, class Winner, int N, class Index>
+template <class T, class Winner, class Tile, class Index = typename Tile::Index>
 struct Collect : Geometry<Index> {
   using Geometry<Index>::rows, Geometry<Index>::columns;
+  using Tap = std::conditional_t<sizeof(Winner) == 8, int64_t, int32_t>;
+  static constexpr int N = Tile::kLanes;
 
-  const Pack<T, N>* grads;
-  const Pack<Winner, N>* winners;
+  Planes<T, Tile> grads;
+  Planes<Winner, Tile> winners;
 
-  TFOPS_SHARED Pack<T, N> operator()(const Index (&at)[4], Index) const {
-    const auto oys = rows.outputs_over({at[1], at[1] + 1});
-    const auto oxs = columns.outputs_over({at[2], at[2] + 1});
+  TFOPS_SHARED Pack<T, N> operator()(const Tile& tile, const Index (&at)[3], Index) const {
+    const auto oys = rows.over(at[0]), oxs = columns.over(at[1]);
     Sums<T, N> sums;
+    TFOPS_UNROLL_BY(1)
     for (Index oy = oys.begin; oy < oys.end; ++oy) {
-      const auto row_tap = static_cast<Winner>(at[1] - rows.position(oy)) * columns.taps;
+      const Tap row_tap = Tap(at[0] - rows.position(oy)) * columns.taps;
+      TFOPS_UNROLL_BY(1)
       for (Index ox = oxs.begin; ox < oxs.end; ++ox) {
-        const auto tap = static_cast<Winner>(row_tap + at[2] - columns.position(ox));
-        const Index window = this->output_at(at[0], oy, ox, at[3]);
-        const Pack<Winner, N> won = winners[window];
-        bool any = false;
-        TFOPS_UNROLL
-        for (int lane = 0; lane < N; ++lane) any |= won[lane] == tap;
-        if (!any) continue;
-        const Pack<T, N> grad = grads[window];
+        const Tap tap = row_tap + at[1] - columns.position(ox);
+        const Index window = this->output_at(oy, ox, at[2]);
+        const Pack<Winner, N> won = winners.load(tile, window);
+        const Pack<T, N> grad = grads.load(tile, window);
         TFOPS_UNROLL
         for (int lane = 0; lane < N; ++lane) {
           if (won[lane] == tap) sums.lanes[lane] += static_cast<Wide<T>>(grad[lane]);
@@ -111,13 +113,14 @@ struct Collect : Geometry<Index> {
   }
 };
 
+// Items are elements, at [plane, y, x, channel].
 template <class T, class Winner, class Index>
 struct Gather : Geometry<Index> {
   using Geometry<Index>::rows, Geometry<Index>::columns;
   using Tap = std::conditional_t<sizeof(Winner) == 8, int64_t, Index>;
 
   const T* input;
-  const Winner* winners;
+  Winner* winners;
   Divisor<Tap> taps_per_row;
 
   TFOPS_SHARED T operator()(const Index (&at)[4], Index flat) const {
@@ -131,12 +134,47 @@ struct Gather : Geometry<Index> {
   }
 };
 
+// Items are the indices. It also rewrites the item's own value and winner.
+template <class T, class Winner, class Index>
+struct Locate : Gather<T, Winner, Index> {
+  using Geometry<Index>::rows, Geometry<Index>::columns;
+  using Tap = typename Gather<T, Winner, Index>::Tap;
+
+  T* output;
+  Divisor<Index> planes;
+
+  TFOPS_SHARED int64_t operator()(const Index (&at)[4], Index flat) const {
+    Index y = rows.covered(at[1]).begin, x = columns.covered(at[2]).begin;
+    const auto first = static_cast<Wide<T>>(this->input[this->input_at(at[0], y, x, at[3])]);
+    if (first != first) {
+      this->winners[flat] = static_cast<Winner>(Tap(y - rows.position(at[1])) * columns.taps + x -
+                                                columns.position(at[2]));
+    } else {
+      const Tap tap = this->winners[flat], a = this->taps_per_row.divide(tap);
+      y = rows.position(at[1], Index(a));
+      x = columns.position(at[2], Index(tap - a * this->taps_per_row));
+    }
+    output[flat] = this->input[this->input_at(at[0], y, x, at[3])];
+    return (this->input_at(0, y, x, at[3]) - planes.divide(at[0])) * int64_t{planes} + at[0];
+  }
+};
+
+Extent extent_of(const PoolJob& job) {
+  const auto longer = [](const WindowAxis& axis) { return std::max(axis.size, axis.outputs); };
+  return {job.all_planes(), longer(job.rows) * longer(job.columns), job.channels,
+          std::max(reach(job.rows), reach(job.columns))};
+}
+
 template <class Body>
 void with_pool_index(const PoolJob& job, Body&& body) {
-  const auto longer = [](const WindowAxis& axis) { return std::max(axis.size, axis.outputs); };
-  with_index({job.all_planes() * longer(job.rows) * longer(job.columns) * job.channels,
-              reach(job.rows), reach(job.columns)},
-             body);
+  const Extent extent = extent_of(job);
+  with_index({extent.planes * extent.pixels * extent.channels, extent.reach}, body);
+}
+
+// Tiles of int64 winners would take too many registers.
+template <class T, class Winner, class Body>
+void with_pool_tile(const PoolJob& job, Body&& body) {
+  with_tile<T, sizeof(Winner) == 1>(extent_of(job), {job.input, job.winners}, body);
 }
 
 template <class Body>
@@ -147,23 +185,21 @@ void with_winner(const PoolJob& job, Body&& body) {
   });
 }
 
-template <class T, class Winner, int N, class Index>
-void pool_packs(const MaxPool& job, const Context& context) {
-  using Kernel = Pool<T, Winner, N, Index>;
-  using Values = Pack<T, N>;
-  using Winners = Pack<Winner, N>;
+template <class T, class Winner, class Tile>
+void pool_tiles(const MaxPool& job, const Context& context) {
+  using Kernel = Pool<T, Winner, Tile>;
   const WindowAxis &rows = job.rows, &columns = job.columns;
-  const int64_t depth = job.channels / N;
+  const int64_t depth = job.channels / Tile::kChannels;
   const auto pass = [&](const WindowAxis& ys, const WindowAxis& xs, const void* input, void* output,
-                        void* winners, const Winners* column_winners, Wide<T> least) {
-    write_tensor<Index, kWordBytes>(context, packs<Values>(output),
-                                    {job.all_planes(), ys.outputs, xs.outputs, depth},
-                                    Kernel{{ys, xs, Index(depth)},
-                                           packs<const Values>(input),
-                                           packs<Winners>(winners),
-                                           column_winners,
-                                           typename Kernel::Tap(columns.taps),
-                                           least});
+                        void* winners, const void* column_winners, Wide<T> least) {
+    const int64_t read = ys.size * xs.size * depth, written = ys.outputs * xs.outputs * depth;
+    write_tiles<T, Tile>(context, output, job.all_planes(), {ys.outputs, xs.outputs, depth},
+                         Kernel{{ys, xs, typename Tile::Index(depth)},
+                                {input, read},
+                                {winners, written},
+                                {column_winners, read},
+                                typename Kernel::Tap(columns.taps),
+                                least});
   };
   const auto lowest = static_cast<Wide<T>>(std::numeric_limits<T>::lowest());
   // Beyond this many windows over each pixel, a second pass costs less than rereading it.
@@ -172,57 +208,44 @@ void pool_packs(const MaxPool& job, const Context& context) {
     return pass(rows, columns, job.input, job.output, job.winners, nullptr, lowest);
   }
   const auto unchanged = [](int64_t size) { return WindowAxis{size, size, 1, 1, 1, 0}; };
-  const int64_t count = job.all_planes() * rows.size * columns.outputs * depth;
-  Values* across = context.workspace<Values>(count);
-  Winners* taps = job.winners ? context.workspace<Winners>(count) : nullptr;
+  const int64_t count = job.all_planes() * rows.size * columns.outputs * job.channels;
+  T* across = context.workspace<T>(count);
+  Winner* taps = job.winners ? context.workspace<Winner>(count) : nullptr;
   pass(unchanged(rows.size), columns, job.input, across, taps, nullptr, Kernel::kBottom);
   pass(rows, unchanged(columns.outputs), across, job.output, job.winners, taps, lowest);
 }
 
-// Packs of int64 winners would take too many registers.
-template <class T, class Winner, class Body>
-void with_pool_pack(const PoolJob& job, Body&& body) {
-  with_pool_index(job, [&]<class Index>() {
-    const auto run_with = [&](auto n) { body.template operator()<decltype(n)::value, Index>(); };
-    if constexpr (sizeof(Winner) == 1) {
-      if (is_aligned<Pack<uint8_t, 16>>(job.winners)) {
-        return with_pack<T>(job.channels, job.input, run_with);
-      }
-    }
-    run_with(Constant<1>{});
-  });
-}
-
 template <class T, class Winner>
 void pool(const MaxPool& job, const Context& context) {
-  with_pool_pack<T, Winner>(
-      job, [&]<int N, class Index>() { pool_packs<T, Winner, N, Index>(job, context); });
+  with_pool_tile<T, Winner>(job, [&]<class Tile>() { pool_tiles<T, Winner, Tile>(job, context); });
 }
 
 template <class T, class Winner>
 void collect(const ScatterWinners& job, const Context& context) {
-  with_pool_pack<T, Winner>(job, [&]<int N, class Index>() {
-    const int64_t depth = job.channels / N;
-    write_tensor<Index, kWordBytes>(
-        context, packs<Pack<T, N>>(job.output),
-        {job.all_planes(), job.rows.size, job.columns.size, depth},
-        Collect<T, Winner, N, Index>{{job.rows, job.columns, Index(depth)},
-                                     packs<const Pack<T, N>>(job.input),
-                                     packs<const Pack<Winner, N>>(job.winners)});
+  with_pool_tile<T, Winner>(job, [&]<class Tile>() {
+    const int64_t depth = job.channels / Tile::kChannels;
+    const int64_t pooled = job.rows.outputs * job.columns.outputs * depth;
+    write_tiles<T, Tile>(
+        context, job.output, job.all_planes(), {job.rows.size, job.columns.size, depth},
+        Collect<T, Winner, Tile>{{job.rows, job.columns, typename Tile::Index(depth)},
+                                 {job.input, pooled},
+                                 {job.winners, pooled}});
   });
 }
 
-template <class T, class Winner>
-void gather(const GatherWinners& job, const Context& context) {
-  with_pool_index(job, [&]<class Index>() {
-    write_tensor<Index, kWordBytes>(
-        context, packs<T>(job.output),
-        {job.all_planes(), job.rows.outputs, job.columns.outputs, job.channels},
-        Gather<T, Winner, Index>{{job.rows, job.columns, Index(job.channels)},
-                                 packs<const T>(job.input),
-                                 packs<const Winner>(job.winners),
-                                 job.columns.taps});
-  });
+template <class T, class Winner, class Index>
+Gather<T, Winner, Index> gatherer(const PoolJob& job) {
+  return {{job.rows, job.columns, Index(job.channels)},
+          packs<const T>(job.input),
+          packs<Winner>(job.winners),
+          job.columns.taps};
+}
+
+template <class Index, class Item, class Value>
+void write_pooled(const PoolJob& job, const Context& context, Item* output, const Value& value) {
+  write_tensor<Index, kWordBytes>(
+      context, output, {job.all_planes(), job.rows.outputs, job.columns.outputs, job.channels},
+      value);
 }
 
 }  // namespace
@@ -242,7 +265,22 @@ void run(const ScatterWinners& job, const Context& context) {
 
 template <>
 void run(const GatherWinners& job, const Context& context) {
-  with_winner(job, [&]<class T, class Winner>() { gather<T, Winner>(job, context); });
+  with_winner(job, [&]<class T, class Winner>() {
+    with_pool_index(job, [&]<class Index>() {
+      write_pooled<Index>(job, context, packs<T>(job.output), gatherer<T, Winner, Index>(job));
+    });
+  });
+}
+
+template <>
+void run(const LocateWinners& job, const Context& context) {
+  with_winner(job, [&]<class T, class Winner>() {
+    with_pool_index(job, [&]<class Index>() {
+      write_pooled<Index>(job, context, job.argmax,
+                          Locate<T, Winner, Index>{gatherer<T, Winner, Index>(job),
+                                                   packs<T>(job.output), job.planes});
+    });
+  });
 }
 
 }  // namespace tfops::cuda

@@ -1,5 +1,5 @@
 // Patch extraction, which copies bytes, and its adjoint, which gathers and sums floats.
-#include "cuda/launch.h"
+#include "cuda/tiles.h"
 
 namespace tfops::cuda {
 namespace {
@@ -27,7 +27,8 @@ TFOPS_SHARED void for_each_reader(const Window<Index>& axis, Index position, Vis
   // With a rate, most windows over a position miss it, and going through the taps is shorter.
   const bool by_tap = axis.rate != 1;
   const BasicRange<Index> candidates =
-      by_tap ? BasicRange<Index>{0, axis.taps} : axis.outputs_over({position, position + 1});
+      by_tap ? BasicRange<Index>{0, axis.taps} : axis.over(position);
+  TFOPS_UNROLL_BY(1)
   for (Index i = candidates.begin; i < candidates.end; ++i) {
     const Index distance = position - (by_tap ? axis.position(0, i) : axis.position(i));
     if (distance < 0) return;
@@ -37,33 +38,31 @@ TFOPS_SHARED void for_each_reader(const Window<Index>& axis, Index position, Vis
   }
 }
 
-// Items are packs at [image, plane, y, x, pack].
-template <class T, int N, class Index>
+// A tile spans images, and is at [plane, y, x, pack].
+template <class T, class Tile, class Index = typename Tile::Index>
 struct Sum {
-  const Pack<T, N>* patches;
+  Planes<T, Tile> patches;
   Window<Index> rows, columns;
-  // The patches' strides, in packs.
-  Index image_step, plane_step, row_step, column_step, tap_step;
+  Index plane_step, row_step, column_step, tap_step;  // The patches' strides, in packs.
 
-  TFOPS_SHARED Pack<T, N> operator()(const Index (&at)[5], Index) const {
-    const Index first = at[0] * image_step + at[1] * plane_step + at[4];
-    Sums<T, N> sums;
-    for_each_reader(rows, at[2], [&](Index oy, Index a) {
-      for_each_reader(columns, at[3], [&](Index ox, Index b) {
-        sums.add(
-            patches[first + oy * row_step + ox * column_step + (a * columns.taps + b) * tap_step]);
+  TFOPS_SHARED auto operator()(const Tile& tile, const Index (&at)[4], Index) const {
+    const Index first = at[0] * plane_step + at[3];
+    Sums<T, Tile::kLanes> sums;
+    for_each_reader(rows, at[1], [&](Index oy, Index a) {
+      for_each_reader(columns, at[2], [&](Index ox, Index b) {
+        sums.add(patches.load(
+            tile, first + oy * row_step + ox * column_step + (a * columns.taps + b) * tap_step));
       });
     });
     return sums.rounded();
   }
 };
 
-template <class Body>
-void with_patch_index(const PatchJob& job, int64_t depth, Body&& body) {
+Extent extent_of(const PatchJob& job) {
   const WindowAxis &rows = job.rows, &columns = job.columns;
   const int64_t pixels =
       std::max(rows.size * columns.size, rows.outputs * rows.taps * columns.outputs * columns.taps);
-  with_index({job.all_planes() * pixels * depth, reach(rows), reach(columns)}, body);
+  return {job.images, job.planes * pixels, job.channels, std::max(reach(rows), reach(columns))};
 }
 
 template <class Unit>
@@ -72,7 +71,8 @@ void extract(const ExtractPatches& job, const Context& context) {
   const int64_t depth = job.channels * job.element_bytes / sizeof(Unit);
   const Unit* input = packs<const Unit>(job.input);
   Unit* output = packs<Unit>(job.output);
-  with_patch_index(job, depth, [&]<class Index>() {
+  const Extent extent = extent_of(job);
+  with_index({extent.planes * extent.pixels * depth, extent.reach}, [&]<class Index>() {
     if (job.planar) {
       write_tensor<Index, kCopyBytes>(
           context, output,
@@ -87,21 +87,22 @@ void extract(const ExtractPatches& job, const Context& context) {
   });
 }
 
-template <class T, int N>
+template <class T, class Tile>
 void sum(const SumPatches& job, const Context& context) {
+  using Index = typename Tile::Index;
   const WindowAxis &rows = job.rows, &columns = job.columns;
-  const int64_t depth = job.channels / N, taps = rows.taps * columns.taps;
+  const int64_t depth = job.channels / Tile::kChannels, taps = rows.taps * columns.taps;
   const int64_t plane = rows.outputs * columns.outputs * depth;
   const int64_t column_step = job.planar ? depth : taps * depth;
-  with_patch_index(job, depth, [&]<class Index>() {
-    write_tensor<Index, kWordBytes>(
-        context, packs<Pack<T, N>>(job.output),
-        {job.images, job.planes, rows.size, columns.size, depth},
-        Sum<T, N, Index>{packs<const Pack<T, N>>(job.input), rows, columns,
-                         Index(taps * job.planes * plane), Index(plane),
-                         Index(columns.outputs * column_step), Index(column_step),
-                         Index(job.planar ? job.planes * plane : depth)});
-  });
+  write_tiles<T, Tile>(context, job.output, job.images,
+                       {job.planes, rows.size, columns.size, depth},
+                       Sum<T, Tile>{{job.input, taps * job.planes * plane},
+                                    rows,
+                                    columns,
+                                    Index(plane),
+                                    Index(columns.outputs * column_step),
+                                    Index(column_step),
+                                    Index(job.planar ? job.planes * plane : depth)});
 }
 
 }  // namespace
@@ -115,8 +116,7 @@ void run(const ExtractPatches& job, const Context& context) {
 template <>
 void run(const SumPatches& job, const Context& context) {
   FloatTypes::dispatch(job.dtype, [&]<class T>() {
-    with_pack<T>(job.channels, job.input,
-                 [&](auto n) { sum<T, decltype(n)::value>(job, context); });
+    with_tile<T>(extent_of(job), {job.input}, [&]<class Tile>() { sum<T, Tile>(job, context); });
   });
 }
 

@@ -1,161 +1,149 @@
-// The sparse linear map of common/resample.h and its adjoint, both as gathers. A small kernel first
-// writes each axis's tables on the device, so nothing is copied from the host.
-#include "cuda/launch.h"
+// The sparse linear map of common/resample.h and its adjoint, as one gather over tables of terms. A
+// small kernel first writes those on the device, so nothing is copied from the host.
+#include "cuda/tiles.h"
 
 namespace tfops::cuda {
 namespace {
 
 template <class Real, class Index>
+struct alignas(2 * std::max(sizeof(Real), sizeof(Index))) Term {
+  Index offset;
+  Real weight;
+};
+
+// No pixel is read by more outputs through one tap. Each mirror can repeat its readers, and the
+// last term allows for float32's rounding on very long axes.
+int64_t most_readers(const ResampleAxis& axis) {
+  const Sampler& resize = axis.resize;
+  const int64_t resized =
+      resize.method == Method::kAverage ? resize.window.overlap()
+      : resize.is_identity()
+          ? 1
+          : static_cast<int64_t>((resize.widest() + 1) / resize.scale) + 2 + (resize.outputs >> 20);
+  return std::min(axis.outputs, resized * (1 + (axis.before > 0) + (axis.after > 0)));
+}
+
+// The size of one axis's table: the result has `pixels * taps` entries along it.
+struct TableShape {
+  int64_t pixels, taps, most_terms;
+
+  TableShape(const ResampleAxis& axis, bool adjoint)
+      : pixels(adjoint ? axis.held.size() : axis.outputs),
+        taps(adjoint ? axis.taps : 1),
+        most_terms(adjoint ? most_readers(axis) : axis.taps * axis.resize.widest()) {}
+
+  int64_t size() const { return pixels * taps * most_terms; }
+};
+
+template <class Real, class Index>
 struct Table {
-  // The outputs that may read one tap of one pixel.
-  struct Readers {
-    BasicRange<Index> outputs[3];
-  };
+  Index entries;
+  Index* counts;
+  Term<Real, Index>* terms;  // [most terms, entries], so that neighbors read neighboring memory.
 
-  Index pixels, taps, outputs, widest;
-  // For each tap of each output: its pixels, and room for the weights of `widest` of them.
-  BasicRange<Index>* sources;
-  Real* weights;
-  Readers* readers;  // Only for the adjoint.
+  Table(const TableShape& shape, const Context& context)
+      : entries(Index(shape.pixels * shape.taps)),
+        counts(context.workspace<Index>(entries)),
+        terms(context.workspace<Term<Real, Index>>(shape.size())) {}
+};
 
-  Table(const ResampleAxis& axis, bool adjoint, const Context& context)
-      : pixels(Index(axis.held.size())),
-        taps(Index(axis.taps)),
-        outputs(Index(axis.outputs)),
-        widest(Index(axis.resize.widest())),
-        sources(context.workspace<BasicRange<Index>>(outputs * taps)),
-        weights(context.workspace<Real>(outputs * taps * widest)),
-        readers(adjoint ? context.workspace<Readers>(pixels * taps) : nullptr) {}
+template <class Real, class Index>
+struct TableWriter {
+  Table<Real, Index> table;
+  ResampleAxis axis;
+  int64_t most_terms, pixel_step, tap_step;  // The steps are the source's.
 
-  int64_t entries() const { return std::max(outputs, readers ? pixels : 0) * taps; }
-
-  TFOPS_SHARED void write_entry(const ResampleAxis& axis, Index entry) const {
-    const Index index = entry / taps, tap = entry % taps;
-    if (index < outputs) {
-      BasicRange<Index> found{0, 0};
-      Real* own = weights + entry * widest;
-      for (Index i = 0; i < widest; ++i) own[i] = 0;
-      axis.for_each_source<Real>(index, tap, [&](int64_t pixel, Real weight) {
-        found = {found.size() > 0 ? found.begin : Index(pixel), Index(pixel + 1)};
-        own[found.size() - 1] += weight;
-      });
-      sources[entry] = found;
-    }
-    if (readers && index < pixels) {
-      Range found[3];
-      axis.readers(index, tap, found);
+  TFOPS_SHARED void write(Index entry, bool adjoint) const {
+    Index count = 0;
+    const auto add = [&](int64_t offset, Real weight) {
+      assert(count < most_terms);
+      table.terms[count++ * table.entries + entry] = {Index(offset), weight};
+    };
+    if (adjoint) {
+      const int64_t pixel = entry / Index(axis.taps), tap = entry % Index(axis.taps);
+      Range readers[3];
+      axis.readers(pixel, tap, readers);
       TFOPS_UNROLL
       for (int i = 0; i < 3; ++i) {
-        readers[entry].outputs[i] = {Index(found[i].begin), Index(found[i].end)};
+        for (int64_t output = readers[i].begin; output < readers[i].end; ++output) {
+          Real total = 0;
+          axis.for_each_source<Real>(
+              output, tap, [&](int64_t read, Real weight) { total += read == pixel ? weight : 0; });
+          if (total != 0) add(output * pixel_step, total);
+        }
+      }
+    } else {
+      for (int64_t tap = 0; tap < axis.taps; ++tap) {
+        axis.for_each_source<Real>(entry, tap, [&](int64_t pixel, Real weight) {
+          add(pixel * pixel_step + tap * tap_step, weight);
+        });
       }
     }
-  }
-
-  // Calls `term(pixel, tap, weight)`.
-  template <class Term>
-  TFOPS_SHARED void for_each_source(Index output, Term&& term) const {
-    for (Index tap = 0; tap < taps; ++tap) {
-      const Index entry = output * taps + tap;
-      const BasicRange<Index> found = sources[entry];
-      for (Index i = 0; i < found.size(); ++i) {
-        if (const Real weight = weights[entry * widest + i]; weight != 0)
-          term(found.begin + i, tap, weight);
-      }
-    }
-  }
-
-  // Calls `term(output, weight)`.
-  template <class Term>
-  TFOPS_SHARED void for_each_reader(Index pixel, Index tap, Term&& term) const {
-    for (int i = 0; i < 3; ++i) {
-      const BasicRange<Index> range = readers[pixel * taps + tap].outputs[i];
-      for (Index output = range.begin; output < range.end; ++output) {
-        const Index entry = output * taps + tap;
-        if (!sources[entry].contains(pixel)) continue;
-        const Real weight = weights[entry * widest + pixel - sources[entry].begin];
-        if (weight != 0) term(output, weight);
-      }
-    }
+    table.counts[entry] = count;
   }
 };
 
 template <class Real, class Index>
 struct WriteTables {
-  ResampleAxis row_axis, column_axis;
-  Table<Real, Index> rows, columns;
+  TableWriter<Real, Index> rows, columns;
+  bool adjoint;
 
-  TFOPS_SHARED void operator()(Index entry) const {
-    rows.write_entry(row_axis, entry);
-    columns.write_entry(column_axis, entry);
+  TFOPS_SHARED void operator()(Index item) const {
+    const bool is_row = item < rows.table.entries;
+    (is_row ? rows : columns).write(is_row ? item : item - rows.table.entries, adjoint);
   }
 };
 
-template <class T, int N, class Index>
-struct Terms {
-  using Real = Wide<T>;
+// Tiles are at [y, x, tap row, tap column, pack]. Only the adjoint's result has more than one tap.
+template <class T, class Tile>
+struct SumTerms {
+  using Index = typename Tile::Index;
 
-  const Pack<T, N>* input;
-  Table<Real, Index> rows, columns;
-  Index depth;
+  Planes<T, Tile> input;
+  Table<Wide<T>, Index> rows, columns;
+  Index row_taps, column_taps;
 
-  // The map, at [plane, y, x, pack].
-  TFOPS_SHARED Pack<T, N> operator()(const Index (&at)[4], Index) const {
-    const Index pixel = rows.taps * columns.taps * depth;
-    Sums<T, N> sums;
-    rows.for_each_source(at[1], [&](Index y, Index a, Real down) {
-      const Index row =
-          (at[0] * rows.pixels + y) * columns.pixels * pixel + a * columns.taps * depth + at[3];
-      columns.for_each_source(at[2], [&](Index x, Index b, Real across) {
-        sums.add(input[row + x * pixel + b * depth], down * across);
-      });
-    });
-    return sums.rounded();
-  }
-
-  // The adjoint, at [plane, y, x, tap row, tap column, pack].
-  TFOPS_SHARED Pack<T, N> operator()(const Index (&at)[6], Index) const {
-    Sums<T, N> sums;
-    rows.for_each_reader(at[1], at[3], [&](Index oy, Real down) {
-      const Index row = (at[0] * rows.outputs + oy) * columns.outputs * depth + at[5];
-      columns.for_each_reader(at[2], at[4], [&](Index ox, Real across) {
-        sums.add(input[row + ox * depth], down * across);
-      });
-    });
+  TFOPS_SHARED auto operator()(const Tile& tile, const Index (&at)[5], Index) const {
+    const Index y = at[0] * row_taps + at[2], x = at[1] * column_taps + at[3];
+    const Index row_terms = rows.counts[y], column_terms = columns.counts[x];
+    Sums<T, Tile::kLanes> sums;
+    TFOPS_UNROLL_BY(1)
+    for (Index i = 0; i < row_terms; ++i) {
+      const auto down = rows.terms[i * rows.entries + y];
+      TFOPS_UNROLL_BY(2)
+      for (Index j = 0; j < column_terms; ++j) {
+        const auto across = columns.terms[j * columns.entries + x];
+        sums.add(input.load(tile, down.offset + across.offset + at[4]),
+                 down.weight * across.weight);
+      }
+    }
     return sums.rounded();
   }
 };
-
-template <class T, int N>
-void resample_packs(const ImageJob<ResampleAxis>& job, bool adjoint, const Context& context) {
-  const ResampleAxis &ys = job.rows, &xs = job.columns;
-  const int64_t depth = job.channels / N, planes = job.all_planes();
-  const int64_t values =
-      std::max(ys.held.size() * ys.taps * xs.held.size() * xs.taps, ys.outputs * xs.outputs);
-  with_index({planes * values * depth, ys.outputs * ys.taps * ys.resize.widest(),
-              xs.outputs * xs.taps * xs.resize.widest()},
-             [&]<class Index>() {
-               const Table<Wide<T>, Index> rows(ys, adjoint, context),
-                   columns(xs, adjoint, context);
-               launch<Index>(context, std::max(rows.entries(), columns.entries()),
-                             WriteTables<Wide<T>, Index>{ys, xs, rows, columns});
-               const Terms<T, N, Index> terms{packs<const Pack<T, N>>(job.input), rows, columns,
-                                              Index(depth)};
-               const auto output = packs<Pack<T, N>>(job.output);
-               if (adjoint) {
-                 write_tensor<Index, kWordBytes>(
-                     context, output,
-                     {planes, ys.held.size(), xs.held.size(), ys.taps, xs.taps, depth}, terms);
-               } else {
-                 write_tensor<Index, kWordBytes>(context, output,
-                                                 {planes, ys.outputs, xs.outputs, depth}, terms);
-               }
-             });
-}
 
 void resample(const ImageJob<ResampleAxis>& job, bool adjoint, const Context& context) {
+  const TableShape ys(job.rows, adjoint), xs(job.columns, adjoint);
+  const TableShape source_ys(job.rows, !adjoint), source_xs(job.columns, !adjoint);
+  const int64_t source_taps = source_ys.taps * source_xs.taps;
+  const int64_t source_pixels = source_ys.pixels * source_xs.pixels * source_taps;
+  const Extent extent{job.all_planes(),
+                      std::max(source_pixels, ys.pixels * ys.taps * xs.pixels * xs.taps),
+                      job.channels, ys.size() + xs.size()};
   FloatTypes::dispatch(job.dtype, [&]<class T>() {
-    with_pack<T>(job.channels, job.input,
-                 [&](auto n) { resample_packs<T, decltype(n)::value>(job, adjoint, context); });
+    with_tile<T>(extent, {job.input}, [&]<class Tile>() {
+      using Index = typename Tile::Index;
+      const int64_t depth = job.channels / Tile::kChannels, pixel = source_taps * depth;
+      const Table<Wide<T>, Index> rows(ys, context), columns(xs, context);
+      launch<Index>(context, rows.entries + columns.entries,
+                    WriteTables<Wide<T>, Index>{{rows, job.rows, ys.most_terms,
+                                                 source_xs.pixels * pixel, source_xs.taps * depth},
+                                                {columns, job.columns, xs.most_terms, pixel, depth},
+                                                adjoint});
+      write_tiles<T, Tile>(
+          context, job.output, job.all_planes(), {ys.pixels, xs.pixels, ys.taps, xs.taps, depth},
+          SumTerms<T, Tile>{
+              {job.input, source_pixels * depth}, rows, columns, Index(ys.taps), Index(xs.taps)});
+    });
   });
 }
 

@@ -45,30 +45,37 @@ Images with_count(Images images, int64_t count) {
   return images;
 }
 
+// With many planes, two transposes cost less than sampling each plane on its own.
+Images sampled(const Tensor& tensor, int64_t layout) {
+  const bool transposes =
+      Layout{layout} == Layout::kNchw && tensor.dim() == 4 && tensor.size(1) >= 8;
+  return Images::from(tensor, transposes ? static_cast<int64_t>(Layout::kChannelsLast) : layout);
+}
+
 Tensor crop(const Tensor& tensor, const Tensor& indices, const Tensor& ys, const Tensor& xs,
             const Ints& sampling, double fill, int64_t layout) {
-  const Images input = Images::from(tensor, layout);
+  const Images input = sampled(tensor, layout);
   const Boxes boxes(input, input.count, indices, ys, xs, sampling);
   const Images output = with_count(input, ys.size(0)).make(ys.size(1), xs.size(1), input.channels);
   if (!output.empty()) {
     check(!input.empty(), "there is nothing to crop");
     launch(Crop{boxes.job(input, output, input), fill}, output.tensor);
   }
-  return output.tensor;
+  return Images::from(output.tensor, layout).tensor;
 }
 
 // `shape` is the images' number, height and width.
 Tensor crop_adjoint(const Tensor& tensor, const Tensor& indices, const Tensor& ys, const Tensor& xs,
                     const Ints& sampling, const Ints& shape, int64_t layout) {
   check(shape.size() == 3 && std::ranges::min(shape) >= 0, "invalid image shape");
-  const Images grad = Images::from(tensor, layout);
+  const Images grad = sampled(tensor, layout);
   const Boxes boxes(grad, shape[0], indices, ys, xs, sampling);
   check(grad.count == ys.size(0), "the crops do not match the boxes");
   grad.check_size(ys.size(1), xs.size(1));
   Images output = with_count(grad, shape[0]).make(shape[1], shape[2], grad.channels);
   if (!is_trivial(grad, output))
     launch(CropAdjoint{boxes.job(grad, output, output)}, output.tensor);
-  return output.tensor;
+  return Images::from(output.tensor, layout).tensor;
 }
 
 }  // namespace

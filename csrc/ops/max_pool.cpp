@@ -55,6 +55,20 @@ std::tuple<Tensor, Tensor> max_pool_with_winners(const Tensor& input, const Ints
   return {pooling.run<MaxPool>(pooling.pooled(), winners.mutable_data_ptr()), winners};
 }
 
+std::tuple<Tensor, Tensor, Tensor> max_pool_with_argmax(const Tensor& input, const Ints& rows,
+                                                        const Ints& columns, int64_t layout) {
+  const Pooling pooling(input, rows, columns, layout);
+  const auto [values, winners] = max_pool_with_winners(pooling.input.tensor, rows, columns, layout);
+  const Images output = Images::from(values, layout), argmax = pooling.pooled(ScalarType::Long);
+  if (!output.empty()) {
+    const auto job = pooling.input.job(output, output.channels, pooling.rows, pooling.columns);
+    launch(
+        LocateWinners{{job, winners.mutable_data_ptr()}, argmax.tensor.mutable_data_ptr<int64_t>()},
+        values);
+  }
+  return {values, winners, argmax.tensor};
+}
+
 Tensor gather_winners(const Tensor& input, const Tensor& winners, const Ints& rows,
                       const Ints& columns, int64_t layout) {
   const Pooling pooling(input, rows, columns, layout);
@@ -80,6 +94,7 @@ Tensor scatter_winners(const Tensor& grad, const Tensor& winners, const Ints& ro
 TFOPS_REGISTER(m) {
   m.impl("max_pool", TORCH_BOX(&max_pool));
   m.impl("max_pool_with_winners", TORCH_BOX(&max_pool_with_winners));
+  m.impl("max_pool_with_argmax", TORCH_BOX(&max_pool_with_argmax));
   m.impl("gather_winners", TORCH_BOX(&gather_winners));
   m.impl("scatter_winners", TORCH_BOX(&scatter_winners));
 }

@@ -109,7 +109,7 @@ Images Images::from(const Tensor& tensor, int64_t layout_index) {
   Tensor data = tensor;
   if (!dense) {
     data = allocate_strided(tensor, tensor.scalar_type(), sizes, strides.data());
-    torch::stable::copy_(data, tensor);
+    copy_into(data, tensor);
   }
   if (layout == Layout::kNhwc) return {data, layout, sizes[0], sizes[1], sizes[2], sizes[3]};
   return {data, layout, sizes[0], sizes[2], sizes[3], sizes[1]};

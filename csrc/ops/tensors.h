@@ -40,6 +40,9 @@ int64_t checked_product(int64_t a, int64_t b);
 // A contiguous tensor on the device of `like`.
 Tensor allocate(const Tensor& like, ScalarType dtype, std::span<const int64_t> sizes);
 
+// `target.copy_(source)`, but quicker where that transposes.
+void copy_into(Tensor target, const Tensor& source);
+
 // `tensor`, or a copy if it is not contiguous and aligned.
 Tensor packed(const Tensor& tensor);
 

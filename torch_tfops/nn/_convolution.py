@@ -114,10 +114,7 @@ class _Plain(Convolution):
         self.padding = padding_argument(pads, self.data_format)
 
     def store_filter_for_torch(self) -> None:
-        """Keeps TensorFlow's shape over torch's order in memory, which spares each call a copy."""
-        memory = torch.channels_last if self.data_format == "NHWC" else torch.contiguous_format
-        weight = self.filter.detach().permute(3, 2, 0, 1).contiguous(memory_format=memory)
-        self.filter = Parameter(weight.permute(2, 3, 1, 0))
+        self.filter = Parameter(convolution.in_torch_order(self.filter.detach(), self.data_format))
 
     def options(self) -> dict[str, Any]:
         return {"dilations": self.dilations, "bias": self.bias, "data_format": self.data_format}

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._layout import NCHW, NHWC, as_nhwc, from_nhwc
 from ._fused_plan import Band, plan_for
-from ._resample import new_images, resample, resample_adjoint
+from ._resample import copy_into, new_images, resample, resample_adjoint
 
 _convolution_backward = torch.ops.aten.convolution_backward.default
 
@@ -21,9 +21,18 @@ def working_dtype(input: Tensor) -> torch.dtype:
 
 
 def _dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    if tensor.dtype is dtype:
-        return tensor.contiguous()
-    return tensor.to(dtype, memory_format=torch.contiguous_format)
+    if tensor.dtype is dtype and tensor.is_contiguous():
+        return tensor
+    dense = tensor.new_empty(tensor.shape, dtype=dtype)
+    copy_into(dense, tensor)
+    return dense
+
+
+def _result(images: Tensor, dtype: torch.dtype, layout: int) -> Tensor:
+    """NHWC images as a dense tensor of this dtype and layout."""
+    if layout == NCHW:
+        return _dense(images.permute(0, 3, 1, 2), dtype)
+    return from_nhwc(_dense(images, dtype), layout)
 
 
 class _Steps:
@@ -92,14 +101,14 @@ def forward(
     steps = _Steps(images, filter, rows, columns, backward=False)
     plan, count = steps.plan, images.shape[0]
     bias = None if bias is None else _dense(bias, steps.dtype)
-    if count and layout != NCHW and plan.fits_one_band(count):
-        return from_nhwc(_dense(steps.forward(images, bias, plan.whole), input.dtype), layout)
+    if count and plan.fits_one_band(count, copies=layout == NCHW):
+        return _result(steps.forward(images, bias, plan.whole), input.dtype, layout)
 
     output: Tensor = new_images(input, *steps.output_shape, layout)
     for group in plan.image_groups(count):
         for band in plan.bands:
             part = steps.forward(images[group, band.input_rows], bias, band)
-            as_nhwc(output, layout)[group, band.output_rows] = part
+            copy_into(as_nhwc(output, layout)[group, band.output_rows], part)
     return output
 
 
@@ -119,14 +128,14 @@ def backward(
     plan, count = steps.plan, images.shape[0]
     if grad.shape != (count, *steps.output_shape):
         raise ValueError("torch_tfops: the gradient does not have the result's shape")
-    if count and plan.fits_one_band(count):
+    if count and plan.fits_one_band(count, copies=not grad.is_contiguous()):
         images_grad, weight_grad = steps.backward(grad, images, plan.whole, for_input, for_filter)
     else:
         images_grad, weight_grad = _sum_over_bands(steps, grad, images, for_input, for_filter)
 
     input_grad, filter_grad = input.new_empty(0), filter.new_empty(0)
     if for_input:
-        input_grad = from_nhwc(images_grad.to(input.dtype), layout)
+        input_grad = _result(images_grad, input.dtype, layout)
     if for_filter:
         arranged = weight_grad.permute(0, 2, 3, 1).reshape(steps.arranged.shape)
         filter_grad = _dense(arranged.movedim((0, 1, 2, 3), plan.filter_axes), filter.dtype)

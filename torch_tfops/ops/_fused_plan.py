@@ -63,9 +63,9 @@ class Plan:
         ]
         self.whole = self._band(axes[0], slice(None), slice(None))
 
-    def fits_one_band(self, count: int) -> bool:
+    def fits_one_band(self, count: int, copies: bool) -> bool:
         # If the convolution's result is the op's, bands would only add a copy of it.
-        written = self._written if any(self.order) else self._written // 4
+        written = self._written if copies or any(self.order) else self._written // 4
         return count * (self._read + written) <= self._budget
 
     def image_groups(self, count: int) -> list[slice]:

@@ -12,7 +12,9 @@ LIBRARY.define("resample(Tensor input, int[] rows, int[] columns) -> Tensor")
 LIBRARY.define("resample_adjoint(Tensor grad, int[] rows, int[] columns) -> Tensor")
 LIBRARY.define("resample_sources(int[] axis) -> (int, int)")
 LIBRARY.define("new_images(Tensor like, int height, int width, int channels, int layout) -> Tensor")
+LIBRARY.define("copy_into(Tensor(a!) target, Tensor source) -> ()")
 
+copy_into = torch.ops.torch_tfops.copy_into.default
 resample = torch.ops.torch_tfops.resample.default
 resample_adjoint = torch.ops.torch_tfops.resample_adjoint.default
 new_images = torch.ops.torch_tfops.new_images.default

@@ -1,22 +1,34 @@
 """Checks on a convolution's input, filter and bias."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .._arguments import FLOATS, check_same_device, check_tensor
 
 
-def parse_tensors(
-    op: str, input: Tensor, filter: Tensor, bias: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The three, with one dtype and device, cast as autocast does for torch's convolutions."""
+def autocast(input: Tensor, filter: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
+    """The three, cast as autocast does for torch's convolutions."""
+    if torch._C._is_any_autocast_enabled():
+        return _cast(input), _cast(filter), _cast(bias)
+    return input, filter, bias
+
+
+def _cast(tensor: object) -> object:
+    if not isinstance(tensor, Tensor) or tensor.dtype not in FLOATS or tensor.is_meta:
+        return tensor
+    device = tensor.device.type
+    if tensor.dtype is torch.float64 or not torch.is_autocast_enabled(device):
+        return tensor
+    return tensor.to(torch.get_autocast_dtype(device))
+
+
+def check_tensors(op: str, input: Tensor, filter: Tensor, bias: Tensor | None) -> None:
     check_tensor(op, "input", input, 4, FLOATS)
     check_tensor(op, "filter", filter, 4, FLOATS)
     if bias is not None:
         check_tensor(op, "bias", bias, 1, FLOATS)
-    if torch._C._is_any_autocast_enabled():
-        input, filter = _autocast(input), _autocast(filter)
-        bias = None if bias is None else _autocast(bias)
     for name, weights in (("filter", filter), ("bias", bias)):
         if weights is not None:
             check_same_device(op, name, weights, "input", input)
@@ -24,14 +36,6 @@ def parse_tensors(
                 raise TypeError(f"{op}: {name} is {weights.dtype}, but input is {input.dtype}")
     if filter.numel() == 0:
         raise ValueError(f"{op}: filter must not be empty, got shape {list(filter.shape)}")
-    return input, filter, bias
-
-
-def _autocast(tensor: Tensor) -> Tensor:
-    device = tensor.device.type
-    if tensor.dtype is torch.float64 or tensor.is_meta or not torch.is_autocast_enabled(device):
-        return tensor
-    return tensor.to(torch.get_autocast_dtype(device))
 
 
 def check_depth(op: str, fits: bool, depth: int, filter: Tensor, form: str) -> None:

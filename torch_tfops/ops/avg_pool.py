@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from .._arguments import FLOATS, Ints, check_tensor
-from .._layout import image_shape, layout_of
+from .._layout import Geometry, image_shape, layout_of
+from .._remember import remembered
 from .._window import parse_window, window_axis
 from ._interpolate import AVERAGE, Interpolate, InterpolateAxis
 
@@ -25,6 +26,12 @@ def avg_pool(
     >>> avg_pool(torch.tensor([10.0, 20.0]).view(1, 1, 2, 1), 3, 2, "SAME").item()
     15.0
     """
+    pooled: Tensor = Interpolate.call(input, *_resolve(input, ksize, strides, padding, data_format))
+    return pooled
+
+
+@remembered()
+def _resolve(input: Tensor, ksize: Ints, strides: Ints, padding: str, data_format: str) -> Geometry:
     ksize, strides, padding, data_format = parse_window(_OP, ksize, strides, padding, data_format)
     check_tensor(_OP, "input", input, 4, FLOATS)
     layout = layout_of(input, data_format == "NCHW")
@@ -32,5 +39,4 @@ def avg_pool(
     for size, taps, stride in zip(image_shape(input, layout)[1:3], ksize, strides, strict=True):
         _, outputs, _, _, _, pad = window_axis(_OP, "ksize", size, taps, stride, 1, padding)
         axes.append(InterpolateAxis(size, outputs, AVERAGE, 0, 0, taps, stride, pad))
-    pooled: Tensor = Interpolate.call(input, *axes, layout)
-    return pooled
+    return axes[0], axes[1], layout

@@ -1,7 +1,7 @@
 """Conv2D, DepthwiseConv2dNative and Conv2DBackpropInput: torch's, with TensorFlow's padding."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -17,8 +17,9 @@ from .._layout import (
     parse_data_format,
     pinned,
 )
+from .._remember import remembered
 from .._window import WindowAxis, at_least_zero, parse_padding, window_axis
-from ._weights import check_bias, check_depth, parse_tensors
+from ._weights import autocast, check_bias, check_depth, check_tensors
 
 # oneDNN counts in 32 bits, and crashes beyond them.
 _MAX_SPAN = 2**30
@@ -52,14 +53,9 @@ def conv2d(
     >>> conv2d(torch.arange(4.0).view(1, 1, 4, 1), torch.ones(1, 3, 1, 1), 2, "SAME").flatten()
     tensor([3., 5.])
     """
-    op = "conv2d"
-    settings = parse(op, strides, padding, dilations, explicit_paddings, data_format)
-    input, filter, bias = parse_tensors(op, input, filter, bias)
-    depth = input.shape[3 if settings.data_format == "NHWC" else 1]
-    groups = int(depth // filter.shape[2])
-    fits = groups > 0 and depth == groups * filter.shape[2] and filter.shape[3] % groups == 0
-    check_depth(op, fits, depth, filter, "{} / groups, a multiple of groups")
-    return _convolve(op, input, filter, bias, groups, settings)
+    input, filter, bias = autocast(input, filter, bias)
+    settings = strides, padding, dilations, explicit_paddings, data_format
+    return _convolve(input, filter, bias, _resolve(input, filter, bias, "conv2d", *settings))
 
 
 def depthwise_conv2d(
@@ -78,12 +74,10 @@ def depthwise_conv2d(
     ``filter`` is ``[height, width, C, multiplier]``, and channel ``c`` gives the result's channels
     from ``c * multiplier`` on. The other arguments are those of `conv2d`.
     """
-    op = "depthwise_conv2d"
-    settings = parse(op, strides, padding, dilations, explicit_paddings, data_format)
-    input, filter, bias = parse_tensors(op, input, filter, bias)
-    depth = input.shape[3 if settings.data_format == "NHWC" else 1]
-    check_depth(op, filter.shape[2] == depth, depth, filter, "{}, multiplier")
-    return _convolve(op, input, filter.flatten(2).unsqueeze(2), bias, int(depth), settings)
+    input, filter, bias = autocast(input, filter, bias)
+    settings = strides, padding, dilations, explicit_paddings, data_format
+    plan = _resolve(input, filter, bias, "depthwise_conv2d", *settings)
+    return _convolve(input, filter.flatten(2).unsqueeze(2), bias, plan)
 
 
 def conv2d_transpose(
@@ -110,7 +104,8 @@ def conv2d_transpose(
     """
     op = "conv2d_transpose"
     settings = parse(op, strides, padding, dilations, explicit_paddings, data_format)
-    input, filter, bias = parse_tensors(op, input, filter, bias)
+    input, filter, bias = autocast(input, filter, bias)
+    check_tensors(op, input, filter, bias)
     layout = layout_of(input, settings.data_format == "NCHW")
     count, height, width, depth = image_shape(input, layout)
     check_depth(op, filter.shape[3] == depth, depth, filter, "out_channels, {}")
@@ -221,9 +216,23 @@ def _pads_alike(axis: WindowAxis, padding: str | Pair) -> bool:
     return padding == "VALID" or (_is_known(spare >= 0) and _is_known(spare < axis.stride))
 
 
+def _torch_strides(filter: Tensor, planar: bool) -> tuple[int, int, int, int]:
+    height, width, depth, _ = filter.shape
+    inner = (width, 1, height * width) if planar else (width * depth, depth, 1)
+    return *inner, height * width * depth
+
+
+def in_torch_order(filter: Tensor, data_format: str) -> Tensor:
+    """A copy with TensorFlow's shape over torch's order in memory, which spares each call one."""
+    strides = _torch_strides(filter, data_format == "NCHW")
+    return filter.new_empty_strided(filter.shape, strides).copy_(filter)
+
+
 def _for_torch(input: Tensor, filter: Tensor, layout: int) -> tuple[Tensor, Tensor]:
     """Both in torch's order, and the filter in the memory format of the images."""
     images = pinned(input).permute(0, 3, 1, 2) if layout == NHWC else pinned(input)
+    if _is_known(filter.stride() == _torch_strides(filter, layout == NCHW)):
+        return images, filter.permute(3, 2, 0, 1)
     weight = filter.permute((3, 2, 0, 1) if layout == NCHW else (3, 0, 1, 2))
     # Unlike `contiguous`, this also sets the strides of dimensions of size 1. torch reads the
     # memory format from those, and its backward fails if that is not the images'.
@@ -231,18 +240,37 @@ def _for_torch(input: Tensor, filter: Tensor, layout: int) -> tuple[Tensor, Tens
     return images, weight if layout == NCHW else weight.permute(0, 3, 1, 2)
 
 
-def _convolve(
-    op: str, input: Tensor, filter: Tensor, bias: Tensor | None, groups: int, settings: Settings
-) -> Tensor:
-    check_bias(op, bias, filter.shape[3])
+class _Plan(NamedTuple):
+    layout: int
+    pads: Sequence[int] | None  # For F.pad, where the convolution's own padding does not do.
+    options: tuple[Sequence[int], Sequence[int], Sequence[int], int]  # The rest of torch.conv2d's.
+
+
+@remembered(tensors=3)
+def _resolve(input: Tensor, filter: Tensor, bias: Tensor | None, op: str, *arguments: Any) -> _Plan:
+    settings = parse(op, *arguments)
+    check_tensors(op, input, filter, bias)
     layout = layout_of(input, settings.data_format == "NCHW")
-    axes = _axes(op, image_shape(input, layout)[1:3], filter, settings)
-    images, weight = _for_torch(input, filter, layout)
-    pads = [(axis.pad, _reach(axis) - axis.size) for axis in axes]
-    if all(map(_pads_alike, axes, settings.pads)):
-        padding = [before for before, _ in pads]
+    _, height, width, depth = image_shape(input, layout)
+    if op == "depthwise_conv2d":
+        groups = int(depth)
+        check_depth(op, filter.shape[2] == depth, depth, filter, "{}, multiplier")
+        check_bias(op, bias, depth * filter.shape[3])
     else:
-        images, padding = F.pad(images, [*pads[1], *pads[0]]), [0, 0]
+        groups = int(depth // filter.shape[2])
+        fits = groups > 0 and depth == groups * filter.shape[2] and filter.shape[3] % groups == 0
+        check_depth(op, fits, depth, filter, "{} / groups, a multiple of groups")
+        check_bias(op, bias, filter.shape[3])
+    axes = _axes(op, (height, width), filter, settings)
     strides, rates = [axis.stride for axis in axes], [axis.rate for axis in axes]
-    output = torch.conv2d(images, weight, bias, strides, padding, rates, groups)
-    return from_nhwc(output.permute(0, 2, 3, 1), layout)
+    if all(map(_pads_alike, axes, settings.pads)):
+        return _Plan(layout, None, (strides, [axis.pad for axis in axes], rates, groups))
+    pads = [pad for axis in axes[::-1] for pad in (axis.pad, _reach(axis) - axis.size)]
+    return _Plan(layout, pads, (strides, [0, 0], rates, groups))
+
+
+def _convolve(input: Tensor, filter: Tensor, bias: Tensor | None, plan: _Plan) -> Tensor:
+    images, weight = _for_torch(input, filter, plan.layout)
+    images = F.pad(images, plan.pads) if plan.pads else images
+    output = torch.conv2d(images, weight, bias, *plan.options)
+    return from_nhwc(output.permute(0, 2, 3, 1), plan.layout)

@@ -9,8 +9,6 @@ from torch import Tensor
 from .._arguments import REALS, Array, Ints, Pair, check_tensor, choice, real, size_pair, tensor_for
 from .._function import NativeFunction, primal, save_tensors
 from .._layout import (
-    CHANNELS_LAST,
-    NCHW,
     NHWC,
     as_nhwc,
     empty_images,
@@ -83,10 +81,8 @@ def crop_and_resize(
     ys = _positions(y1, y2, height, crop_size[0]).to(dtype)
     xs = _positions(x1, x2, width, crop_size[1]).to(dtype)
     sampling = (_NEAREST, _NEAREST) if method == "nearest" else (_VALUE, _VALUE)
-    # With many planes, two transposes cost less than sampling each plane on its own.
-    working = CHANNELS_LAST if layout == NCHW and channels >= 8 else layout
-    crops: Tensor = _Crop.call(image, indices.long(), ys, xs, sampling, fill, working)
-    return crops.contiguous() if layout == NCHW else crops
+    crops: Tensor = _Crop.call(image, indices.long(), ys, xs, sampling, fill, layout)
+    return crops
 
 
 def parse(

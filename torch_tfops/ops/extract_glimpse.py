@@ -21,6 +21,7 @@ from .._arguments import (
 from .._function import NativeFunction, primal, save_tensors
 from .._layout import (
     GEOMETRY,
+    Geometry,
     as_nhwc,
     empty_images,
     from_nhwc,
@@ -29,6 +30,7 @@ from .._layout import (
     parse_data_format,
 )
 from .._portable import pixels_or_zero, widened
+from .._remember import remembered
 
 _OP = "extract_glimpse"
 
@@ -74,9 +76,22 @@ def extract_glimpse(
     >>> extract_glimpse(row, (1, 4), [[0.0, 1.0]], noise="zero").flatten()
     tensor([7., 8., 0., 0.])
     """
-    size, centered, normalized, noise, version, data_format = parse(
-        size, centered, normalized, noise, uniform_noise, version, data_format
+    if not isinstance(offsets, Tensor):
+        check_tensor(_OP, "input", input, 4, None)
+        offsets = tensor_for(_OP, "offsets", offsets, torch.float32, (2,), "input", input)
+    fill, geometry = _resolve(
+        input, offsets, size, centered, normalized, noise, uniform_noise, version, data_format
     )
+    offsets = offsets if offsets.dtype is torch.float32 else offsets.float()
+    # The kernel derives its noise from these, which makes the op a pure function of its arguments.
+    seeds = None if fill == _ZERO else torch.randint(2**62, input.shape[:1], device=input.device)
+    glimpses: Tensor = ExtractGlimpseFunction.call(input, offsets, seeds, fill, *geometry)
+    return glimpses
+
+
+@remembered(tensors=2)
+def _resolve(input: Tensor, offsets: Tensor, *settings: Any) -> tuple[int, Geometry]:
+    size, centered, normalized, noise, version, data_format = parse(*settings)
     check_tensor(_OP, "input", input, 4, None)
     if noise != "zero" and input.dtype not in FLOATS:
         raise TypeError(
@@ -84,22 +99,11 @@ def extract_glimpse(
         )
     layout = layout_of(input, data_format == "NCHW")
     count, height, width, _ = image_shape(input, layout)
-    offsets = tensor_for(_OP, "offsets", offsets, torch.float32, (2,), "input", input).float()
+    tensor_for(_OP, "offsets", offsets, torch.float32, (2,), "input", input)
     if offsets.shape[0] != count:
         raise ValueError(f"{_OP}: offsets must have input's {count} rows, got {offsets.shape[0]}")
-    # The kernel derives its noise from these, which makes the op a pure function of its arguments.
-    seeds = None if noise == "zero" else torch.randint(2**62, (count,), device=input.device)
     mode = int(centered), int(normalized), int(version == 1)
-    glimpses: Tensor = ExtractGlimpseFunction.call(
-        input,
-        offsets,
-        seeds,
-        _NOISES.index(noise),
-        (height, size[0], *mode),
-        (width, size[1], *mode),
-        layout,
-    )
-    return glimpses
+    return _NOISES.index(noise), ((height, size[0], *mode), (width, size[1], *mode), layout)
 
 
 def parse(

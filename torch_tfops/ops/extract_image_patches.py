@@ -10,6 +10,7 @@ from .._arguments import Ints, Pair, check_tensor, choice, spatial_pair
 from .._function import LinearFunction
 from .._layout import (
     GEOMETRY,
+    Geometry,
     as_nhwc,
     empty_images,
     from_nhwc,
@@ -18,6 +19,7 @@ from .._layout import (
     parse_data_format,
 )
 from .._portable import pixels_or_zero, widened
+from .._remember import remembered
 from .._window import WindowAxis, window_axis
 
 _OP = "extract_image_patches"
@@ -50,6 +52,15 @@ def extract_image_patches(
     tensor([[[[0, 1, 3, 4],
               [1, 2, 4, 5]]]])
     """
+    geometry = _resolve(images, ksizes, strides, rates, padding, data_format)
+    patches: Tensor = ExtractImagePatchesFunction.call(images, *geometry)
+    return patches
+
+
+@remembered()
+def _resolve(
+    images: Tensor, ksizes: Ints, strides: Ints, rates: Ints, padding: str, data_format: str
+) -> Geometry:
     ksizes, strides, rates, padding, data_format = parse(
         ksizes, strides, rates, padding, data_format
     )
@@ -58,8 +69,7 @@ def extract_image_patches(
     _, height, width, _ = image_shape(images, layout)
     rows = window_axis(_OP, "ksizes", height, ksizes[0], strides[0], rates[0], padding)
     columns = window_axis(_OP, "ksizes", width, ksizes[1], strides[1], rates[1], padding)
-    patches: Tensor = ExtractImagePatchesFunction.call(images, rows, columns, layout)
-    return patches
+    return rows, columns, layout
 
 
 def parse(

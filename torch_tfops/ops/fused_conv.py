@@ -20,6 +20,7 @@ from .._function import NativeFunction, primal, save_tensors
 from .._layout import (
     GEOMETRY,
     NHWC,
+    Geometry,
     as_nhwc,
     empty_images,
     from_nhwc,
@@ -28,10 +29,11 @@ from .._layout import (
     parse_data_format,
 )
 from .._portable import pixels_or_zero, widened
+from .._remember import remembered
 from .._window import at_least_zero
 from . import _fused_kernel
 from ._resample import ResampleAxis
-from ._weights import check_bias, check_depth, parse_tensors
+from ._weights import autocast, check_bias, check_depth, check_tensors
 from .resize import ResizeAxis, resize_axes, resize_nhwc
 
 _OP = "fused_resize_and_pad_conv2d"
@@ -74,16 +76,10 @@ def fused_resize_and_pad_conv2d(
     >>> fused_resize_and_pad_conv2d(row, (1, 4), pads, one, "REFLECT", 1, "VALID").flatten()
     tensor([6.5000, 6.0000, 6.5000, 7.0000, 7.0000])
     """
-    size = size_pair(_OP, "size", size)
-    grid = resize_align_corners, half_pixel_centers
-    return _run(
-        _OP,
-        input,
-        size,
-        filter,
-        bias,
-        parse(_OP, paddings, mode, strides, padding, grid, data_format),
-    )
+    tensors, grid = autocast(input, filter, bias), (resize_align_corners, half_pixel_centers)
+    geometry = _resolve(*tensors, _OP, size, paddings, mode, strides, padding, grid, data_format)
+    output: Tensor = FusedResizeAndPadConv2DFunction.call(*tensors, *geometry)
+    return output
 
 
 def fused_pad_conv2d(
@@ -98,20 +94,19 @@ def fused_pad_conv2d(
     data_format: str = "NHWC",
 ) -> Tensor:
     """`fused_resize_and_pad_conv2d` without the resize, as ``tf.raw_ops.FusedPadConv2D``."""
-    op = "fused_pad_conv2d"
-    settings = parse(op, paddings, mode, strides, padding, (False, False), data_format)
-    return _run(op, input, None, filter, bias, settings)
+    tensors, settings = autocast(input, filter, bias), (paddings, mode, strides, padding)
+    geometry = _resolve(*tensors, "fused_pad_conv2d", None, *settings, (False, False), data_format)
+    output: Tensor = FusedResizeAndPadConv2DFunction.call(*tensors, *geometry)
+    return output
 
 
-def _run(
-    op: str,
-    input: Tensor,
-    size: Pair | None,
-    filter: Tensor,
-    bias: Tensor | None,
-    settings: "Settings",
-) -> Tensor:
-    input, filter, bias = parse_tensors(op, input, filter, bias)
+@remembered(tensors=3)
+def _resolve(
+    input: Tensor, filter: Tensor, bias: Tensor | None, op: str, size: Any, *arguments: Any
+) -> Geometry:
+    size = size_pair(op, "size", size) if op == _OP else None
+    settings = parse(op, *arguments)
+    check_tensors(op, input, filter, bias)
     layout = layout_of(input, settings.data_format == "NCHW")
     _, height, width, depth = image_shape(input, layout)
     resizes = resize_axes(op, "input", input, layout, size or (height, width), settings.grid)
@@ -120,10 +115,7 @@ def _run(
     # The taps are fixed here, even where the compiler or the tracer would let them vary.
     rows = resolve_axis(op, settings, 0, resizes[0], int(filter.shape[0]))
     columns = resolve_axis(op, settings, 1, resizes[1], int(filter.shape[1]))
-    output: Tensor = FusedResizeAndPadConv2DFunction.call(
-        input, filter, bias, rows, columns, layout
-    )
-    return output
+    return rows, columns, layout
 
 
 class Settings(NamedTuple):

@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from .._arguments import REALS, Ints, Pair, check_tensor
-from .._layout import layout_of, parse_data_format
+from .._layout import Geometry, layout_of, parse_data_format
 from .._portable import as_float
+from .._remember import remembered
 from ._interpolate import AREA, BICUBIC, NEAREST, Interpolate, InterpolateAxis
 from .resize import Resize, parse_grid, resize_axes
 
@@ -94,15 +95,21 @@ def check_grid(op: str, grid: Pair) -> None:
 def _resize(
     op: str, method: int | None, images: Tensor, size: Ints, grid: Pair, data_format: str
 ) -> Tensor:
+    geometry = _resolve(images, op, method, size, grid, data_format)
+    images = images if method == NEAREST else as_float(images)
+    resized: Tensor = (Resize.call if method is None else Interpolate.call)(images, *geometry)
+    return resized
+
+
+@remembered()
+def _resolve(
+    images: Tensor, op: str, method: int | None, size: Ints, grid: Pair, data_format: str
+) -> Geometry:
     size, grid = parse_grid(op, size, *grid)
     check_grid(op, grid)
     check_tensor(op, "images", images, 4, None if method == NEAREST else REALS)
     layout = layout_of(images, parse_data_format(op, data_format) == "NCHW")
-    images = images if method == NEAREST else as_float(images)
-    axes = resize_axes(op, "images", images, layout, size, grid)
-    if method is None:
-        bilinear: Tensor = Resize.call(images, *axes, layout)
-        return bilinear
-    rows, columns = (InterpolateAxis(n, m, method, *flags) for n, m, *flags in axes)
-    resized: Tensor = Interpolate.call(images, rows, columns, layout)
-    return resized
+    rows, columns = resize_axes(op, "images", images, layout, size, grid)
+    if method is not None:
+        rows, columns = (InterpolateAxis(n, m, method, *flags) for n, m, *flags in (rows, columns))
+    return rows, columns, layout

@@ -1,7 +1,7 @@
 """MaxPool."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,11 +21,14 @@ from .._layout import (
     GEOMETRY,
     NCHW,
     NHWC,
-    as_nhwc,
+    Geometry,
     image_shape,
     layout_of,
+    pinned,
+    sizes,
 )
 from .._portable import with_derivative_of
+from .._remember import remembered
 from .._window import parse_padding, window_axis
 from ._winners import (
     GatherWinners,
@@ -69,20 +72,11 @@ def max_pool(
     >>> max_pool(torch.tensor([1, 5, 2, 4, 3]).view(1, 1, 5, 1), 2, 2, "SAME").flatten()
     tensor([5, 4, 3])
     """
-    window, step, pads, data_format = parse(ksize, strides, padding, explicit_paddings, data_format)
-    if data_format == "NCHW_VECT_C":
-        check_tensor(_OP, "input", input, 5, REALS)
-        if input.shape[4] != 4:
-            raise ValueError(
-                f"{_OP}: in NCHW_VECT_C input must be [N, C / 4, H, W, 4], got {list(input.shape)}"
-            )
-        pooled = _pool(input.flatten(0, 1), window, step, pads, NHWC)
-        return pooled.view(*input.shape[:2], *pooled.shape[1:])
-    check_tensor(_OP, "input", input, 4, REALS)
-    layout = layout_of(input, data_format == "NCHW")
-    if window[2] > 1:
-        return _pool_channels(input, window[2], layout)
-    return _pool(input, window, step, pads, layout)
+    shapes, geometry = _resolve(input, ksize, strides, padding, explicit_paddings, data_format)
+    if shapes is None:
+        pooled: Tensor = _PoolValues.call(input, *geometry)
+        return pooled
+    return _pool_reshaped(input, shapes, geometry)
 
 
 def parse(
@@ -114,36 +108,70 @@ def parse(
     return window, step, pads, data_format
 
 
-def _pool(
+class _Shapes(NamedTuple):
+    """How a tensor is pooled as NHWC images of another shape, which needs no copy."""
+
+    channels_last: bool
+    images: Sequence[int]
+    result: Sequence[int]
+
+
+@remembered()
+def _resolve(
     input: Tensor,
-    window: Sequence[int],
-    step: Sequence[int],
-    pads: Sequence[str | Pair],
-    layout: int,
-) -> Tensor:
+    ksize: Ints,
+    strides: Ints,
+    padding: str | Paddings,
+    explicit_paddings: Ints | Paddings | None,
+    data_format: str,
+) -> tuple[_Shapes | None, Geometry]:
+    window, step, pads, data_format = parse(ksize, strides, padding, explicit_paddings, data_format)
+    check_tensor(_OP, "input", input, 5 if data_format == "NCHW_VECT_C" else 4, REALS)
+    if data_format == "NCHW_VECT_C":
+        count, groups, height, width, four = sizes(input)
+        if four != 4:
+            raise ValueError(
+                f"{_OP}: in NCHW_VECT_C input must be [N, C / 4, H, W, 4], got {list(input.shape)}"
+            )
+        rows, columns = _axes(height, width, window, step, pads)
+        result = count, groups, rows[1], columns[1], 4
+        return _Shapes(False, (count * groups, height, width, 4), result), (rows, columns, NHWC)
+    layout = layout_of(input, data_format == "NCHW")
+    if window[2] > 1:
+        return _resolve_channels(input, window[2], layout)
     _, height, width, _ = image_shape(input, layout)
+    return None, (*_axes(height, width, window, step, pads), layout)
+
+
+def _axes(
+    height: int, width: int, window: Sequence[int], step: Sequence[int], pads: Sequence[str | Pair]
+) -> tuple[Sequence[int], Sequence[int]]:
     rows = window_axis(_OP, "ksize", height, window[0], step[0], 1, pads[0])
     columns = window_axis(_OP, "ksize", width, window[1], step[1], 1, pads[1])
     if (height == 0 and rows[1] > 0) or (width == 0 and columns[1] > 0):
         raise ValueError(f"{_OP}: input is {height}x{width}, so its windows hold only padding")
-    pooled: Tensor = _PoolValues.call(input, rows, columns, layout)
-    return pooled
+    return rows, columns
 
 
-def _pool_channels(input: Tensor, depth: int, layout: int) -> Tensor:
-    """Pools the channels as an axis of one-channel images, which needs no copy."""
-    _, height, width, channels = image_shape(input, layout)
+def _resolve_channels(input: Tensor, depth: int, layout: int) -> tuple[_Shapes, Geometry]:
+    """The channels become an axis of one-channel images."""
+    count, height, width, channels = image_shape(input, layout)
     if channels % depth:
         raise ValueError(f"{_OP}: ksize spans {depth} channels, which does not divide {channels}")
-    valid = ("VALID", "VALID")
     if layout == NCHW:
-        pooled = _pool(input.flatten(2)[..., None], (depth, 1), (depth, 1), valid, NHWC)
-        return pooled.view(input.shape[0], channels // depth, height, width)
-    pooled = _pool(
-        as_nhwc(input, layout).flatten(2)[..., None], (1, depth), (1, depth), valid, NHWC
-    )
-    pooled = pooled.view(input.shape[0], height, width, channels // depth)
-    return pooled.permute(0, 3, 1, 2) if layout == CHANNELS_LAST else pooled
+        size, window = (channels, height * width), (depth, 1)
+        result = count, channels // depth, height, width
+    else:
+        size, window = (height, width * channels), (1, depth)
+        result = count, height, width, channels // depth
+    axes = _axes(*size, window, window, ("VALID", "VALID"))
+    return _Shapes(layout == CHANNELS_LAST, (count, *size, 1), result), (*axes, NHWC)
+
+
+def _pool_reshaped(input: Tensor, shapes: _Shapes, geometry: Geometry) -> Tensor:
+    input = pinned(input).permute(0, 2, 3, 1) if shapes.channels_last else pinned(input)
+    pooled: Tensor = _PoolValues.call(input.reshape(shapes.images), *geometry).view(shapes.result)
+    return pooled.permute(0, 3, 1, 2) if shapes.channels_last else pooled
 
 
 class _PoolValues(NativeFunction):
@@ -171,9 +199,8 @@ class MaxPoolFunction(NativeFunction):
         return max_pool(*args, **kwargs)
 
     @staticmethod
-    def fake(
-        input: Tensor, rows: Sequence[int], columns: Sequence[int], layout: int
-    ) -> tuple[Tensor, Tensor]:
+    def fake(input: Tensor, *geometry: Any) -> Any:
+        rows, columns, layout = geometry
         winners = empty_pooled(input, rows, columns, layout, winner_dtype(rows, columns))
         return empty_pooled(input, rows, columns, layout), winners
 
@@ -193,7 +220,7 @@ class MaxPoolFunction(NativeFunction):
         save_tensors(ctx, output[1])
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Any, ...]:
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Any, ...]:
         if grad is not None:
             grad = ScatterWinners.call(grad, *ctx.saved_tensors, *ctx.geometry)
         return grad, None, None, None

@@ -1,14 +1,14 @@
 """MaxPoolWithArgmax."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._arguments import REALS, Ints, Pair, check_tensor, flag
-from .._layout import as_nhwc, from_nhwc, image_shape, layout_of
+from .._layout import GEOMETRY, as_nhwc, from_nhwc, image_shape, layout_of
 from .._window import WindowAxis, parse_window, window_axis
-from ._winners import GatherWinners, find_winners, gather_winners, winning_pixels
+from ._winners import empty_pooled, find_winners, gather_winners, winning_pixels
 from .max_pool import MaxPoolFunction
 
 _OP = "max_pool_with_argmax"
@@ -63,28 +63,11 @@ def max_pool_with_argmax(
         )
     rows = window_axis(_OP, "ksize", height, ksize[0], strides[0], 1, padding)
     columns = window_axis(_OP, "ksize", width, ksize[1], strides[1], 1, padding)
-    geometry, y, x = (rows, columns, layout), WindowAxis(*rows), WindowAxis(*columns)
-
-    if input.is_floating_point():
-        winners = MaxPoolFunction.call(input.detach(), *geometry)[1]
-        # TensorFlow starts from the first tap in the image, and nothing is greater than NaN.
-        ys, xs = y.starts(input.device), x.starts(input.device)
-        first = (y.skipped(input.device)[:, None] * x.taps + x.skipped(input.device)).to(
-            winners.dtype
-        )
-        starts = as_nhwc(input.detach(), layout).index_select(1, ys[:, 0].clamp(min=0))
-        is_nan = starts.index_select(2, xs[:, 0].clamp(min=0)).isnan()
-        winners = from_nhwc(first.where(is_nan, as_nhwc(winners, layout)), layout)
-        output = GatherWinners.call(input, winners, *geometry)
-    else:
-        winners = find_winners(input, *geometry)
-        output = gather_winners(input, winners, *geometry)
-
-    offsets = torch.arange(channels, device=input.device)
+    run = _PoolWithArgmax.call if input.is_floating_point() else _PoolWithArgmax.portable
+    output, _, argmax = run(input, rows, columns, layout)
     if include_batch_in_index:
-        offsets = offsets + torch.arange(count, device=input.device).view(-1, 1, 1, 1) * image
-    argmax = winning_pixels(as_nhwc(winners, layout), y, x) * channels + offsets
-    return MaxPooled(output, from_nhwc(argmax.to(output_dtype), layout))
+        argmax = argmax + torch.arange(count, device=input.device).view(-1, 1, 1, 1) * image
+    return MaxPooled(output, argmax.to(output_dtype))
 
 
 def parse(
@@ -102,3 +85,33 @@ def parse(
     ksize, strides, padding, data_format = parse_window(_OP, ksize, strides, padding, data_format)
     with_batch = flag(_OP, "include_batch_in_index", include_batch_in_index)
     return ksize, strides, padding, output_dtype, with_batch, data_format
+
+
+class _PoolWithArgmax(MaxPoolFunction):
+    """The values, the winning taps, and their indices within each image."""
+
+    schema = f"max_pool_with_argmax(Tensor input, {GEOMETRY}) -> (Tensor, Tensor, Tensor)"
+
+    @staticmethod
+    def fake(input: Tensor, *geometry: Any) -> Any:
+        rows, columns, layout = geometry
+        argmax = empty_pooled(input, rows, columns, layout, torch.int64)
+        return *MaxPoolFunction.fake(input, *geometry), argmax
+
+    @staticmethod
+    def portable(input: Tensor, *geometry: Any) -> Any:
+        y, x, layout = WindowAxis(*geometry[0]), WindowAxis(*geometry[1]), geometry[2]
+        device, images = input.device, as_nhwc(input.detach(), layout)
+        taps = as_nhwc(find_winners(input, *geometry), layout)
+        if input.is_floating_point():
+            # TensorFlow starts from the first tap in the image, and nothing is greater than NaN.
+            ys, xs = (axis.starts(device)[:, 0].clamp(min=0) for axis in (y, x))
+            first = (y.skipped(device)[:, None] * x.taps + x.skipped(device)).to(taps.dtype)
+            taps = first.where(images.index_select(1, ys).index_select(2, xs).isnan(), taps)
+        winners, channels = from_nhwc(taps, layout), images.shape[3]
+        argmax = winning_pixels(taps, y, x) * channels + torch.arange(channels, device=device)
+        return gather_winners(input, winners, *geometry), winners, from_nhwc(argmax, layout)
+
+    @classmethod
+    def tangent(cls, ctx: Any, *tangents: Any) -> Any:
+        return *super().tangent(ctx, *tangents), None

@@ -1,12 +1,15 @@
 """MirrorPad."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
 from .._arguments import Paddings, Pair, check_tensor, choice, integer_pairs
-from .._layout import NCHW, NHWC, is_channels_last, pinned, sizes
+from .._layout import NCHW, NHWC, Geometry, is_channels_last, pinned, sizes
 from .._portable import widened
+from .._remember import remembered
 from ._interpolate import NEAREST, Interpolate, InterpolateAxis
 
 _OP = "mirror_pad"
@@ -24,6 +27,30 @@ def mirror_pad(input: Tensor, paddings: Paddings, mode: str) -> Tensor:
     >>> mirror_pad(torch.tensor([1, 2, 3]), [[2, 1]], "SYMMETRIC")
     tensor([2, 1, 1, 2, 3, 3])
     """
+    channels_last, widens, passes = _resolve(input, paddings, mode)
+    if not passes:
+        return input.clone()
+    padded = pinned(widened(input) if widens else input)
+    padded = padded.permute(0, 2, 3, 1) if channels_last else padded
+    for geometry, shapes in passes:
+        if shapes is None:
+            padded = Interpolate.call(padded, *geometry)
+        else:
+            padded = Interpolate.call(padded.reshape(shapes[0]), *geometry).view(shapes[1])
+    padded = padded.to(input.dtype) if widens else padded
+    return padded.permute(0, 3, 1, 2) if channels_last else padded
+
+
+class _Pass(NamedTuple):
+    """Pads two neighboring dimensions, as the rows and columns of images."""
+
+    geometry: Geometry
+    # Those of the images and of the result, unless the tensor is such images already.
+    shapes: tuple[Sequence[int], Sequence[int]] | None
+
+
+@remembered()
+def _resolve(input: Tensor, paddings: Paddings, mode: str) -> tuple[bool, bool, list[_Pass]]:
     pads, mode = parse(paddings, mode)
     check_tensor(_OP, "input", input, None, None)
     if len(pads) != input.ndim:
@@ -37,10 +64,11 @@ def mirror_pad(input: Tensor, paddings: Paddings, mode: str) -> Tensor:
                 f"{_OP}: for a size of {size}, {mode} paddings must be at most "
                 f"{size - 1 + symmetric}, got {pad}"
             )
-    if input.ndim == 4 and is_channels_last(input):
-        nhwc = pads[0], pads[2], pads[3], pads[1]
-        return _pad(input.permute(0, 2, 3, 1), nhwc, symmetric).permute(0, 3, 1, 2)
-    return _pad(input, pads, symmetric)
+    channels_last = input.ndim == 4 and is_channels_last(input)
+    order = (0, 2, 3, 1) if channels_last else range(input.ndim)
+    passes = _passes([sizes(input)[dim] for dim in order], [pads[dim] for dim in order], symmetric)
+    # Over several passes, a 16-bit gradient would be rounded several times.
+    return channels_last, len(passes) > 1, passes
 
 
 def parse(paddings: Paddings, mode: str) -> tuple[tuple[Pair, ...], str]:
@@ -49,31 +77,23 @@ def parse(paddings: Paddings, mode: str) -> tuple[tuple[Pair, ...], str]:
     )
 
 
-def _pad(input: Tensor, pads: tuple[Pair, ...], symmetric: int) -> Tensor:
-    """Pads two neighboring dimensions at a time, as the rows and columns of images."""
-    if not any(before or after for before, after in pads):
-        return input.clone()
-    padded = [dim for dim, pad in enumerate(pads) if any(pad)]
-    # Over several passes, a 16-bit gradient would be rounded several times.
-    dtype, input = input.dtype, pinned(widened(input) if padded[-1] - padded[0] > 1 else input)
-    dim = input.ndim - 1
+def _passes(shape: list[int], pads: Sequence[Pair], symmetric: int) -> list[_Pass]:
+    passes, dim = [], len(shape) - 1
     while dim >= 0:
         if not any(pads[dim]):
             dim -= 1
             continue
-        shape = list(sizes(input))
         first = dim - 1 if dim > 0 and any(pads[dim - 1]) else dim
         pair = [(1, (0, 0)), *zip(shape[first : dim + 1], pads[first : dim + 1], strict=True)][-2:]
         rows, columns = (
             InterpolateAxis(n, n + sum(pad), NEAREST, pad=pad[0], mirrors=1, symmetric=symmetric)
             for n, pad in pair
         )
-        if input.ndim == 4 and (first, dim) in ((1, 2), (2, 3)):  # Images need no reshaping.
-            input = Interpolate.call(input, rows, columns, NHWC if first == 1 else NCHW)
+        images = math.prod(shape[:first]), rows.size, columns.size, math.prod(shape[dim + 1 :])
+        shape[first : dim + 1] = [rows.outputs, columns.outputs][first - dim - 1 :]
+        if len(shape) == 4 and (first, dim) in ((1, 2), (2, 3)):
+            passes.append(_Pass((rows, columns, NHWC if first == 1 else NCHW), None))
         else:
-            outer, inner = math.prod(shape[:first]), math.prod(shape[dim + 1 :])
-            images = input.reshape(outer, rows.size, columns.size, inner)
-            shape[first : dim + 1] = [rows.outputs, columns.outputs][first - dim - 1 :]
-            input = Interpolate.call(images, rows, columns, NHWC).view(shape)
+            passes.append(_Pass((rows, columns, NHWC), (images, tuple(shape))))
         dim = first - 1
-    return input.to(dtype)
+    return passes

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from .._arguments import FLOATS, Ints, Scalar, check_tensor, range_end
-from .._layout import layout_of, parse_data_format
+from .._layout import Geometry, layout_of, parse_data_format
+from .._remember import remembered
 from .resize import Resize, parse_grid, resize_axes
 
 _OP = "quantized_resize_bilinear"
@@ -52,14 +53,22 @@ def quantized_resize_bilinear(
     >>> quantized_resize_bilinear(row, (1, 6), 0.0, 1.0).resized_images.flatten().tolist()
     [0, 84, 169, 255, 255, 255]
     """
+    geometry = _resolve(images, size, align_corners, half_pixel_centers, data_format)
+    out_min, out_max = _pass_through("min", min, images), _pass_through("max", max, images)
+    return QuantizedResized(
+        QuantizedResizeBilinearFunction.call(images, *geometry), out_min, out_max
+    )
+
+
+@remembered()
+def _resolve(
+    images: Tensor, size: Ints, align_corners: bool, half_pixel_centers: bool, data_format: str
+) -> Geometry:
     size, grid = parse_grid(_OP, size, align_corners, half_pixel_centers)
     channels_first = parse_data_format(_OP, data_format) == "NCHW"
     check_tensor(_OP, "images", images, 4, _DTYPES)
-    out_min, out_max = _pass_through("min", min, images), _pass_through("max", max, images)
     layout = layout_of(images, channels_first)
-    rows, columns = resize_axes(_OP, "images", images, layout, size, grid)
-    resized = QuantizedResizeBilinearFunction.call(images, rows, columns, layout)
-    return QuantizedResized(resized, out_min, out_max)
+    return *resize_axes(_OP, "images", images, layout, size, grid), layout
 
 
 def _pass_through(name: str, value: Scalar, images: Tensor) -> Tensor:

@@ -96,12 +96,8 @@ def space_to_batch_nd(
     blocks, pads, data_format = parse_blocks(op, block_shape, "paddings", paddings, data_format)
     if _is_channels_last(op, input, blocks, data_format):
         return space_to_batch_nd(input.permute(0, 2, 3, 1), blocks, pads).permute(0, 3, 1, 2)
-    input, first = pinned(input), 1 if data_format == "NHWC" else 2
-    flat_pads = [pad for pair in reversed(pads) for pad in pair]
-    if any(flat_pads):
-        input = torch.nn.functional.pad(
-            input, [0, 0] * (input.ndim - first - len(pads)) + flat_pads
-        )
+    first = 1 if data_format == "NHWC" else 2
+    input = _pad(pinned(input), first, pads)
     shape = [input.shape[0] * math.prod(blocks), *input.shape[1:]]
     for dim in reversed(range(first, first + len(blocks))):
         block = blocks[dim - first]
@@ -137,8 +133,15 @@ def batch_to_space_nd(
             raise ValueError(
                 f"{op}: crops {(before, after)} are longer than their dimension, {shape[dim]}"
             )
-        output = output.narrow(dim, before, shape[dim] - before - after)
-    return output.contiguous()
+    return _pad(output, first, [(-before, -after) for before, after in cuts])
+
+
+def _pad(input: Tensor, first: int, pads: Sequence[Pair]) -> Tensor:
+    """Pads the dimensions from ``first`` on. A negative pad cuts."""
+    flat = [pad for pair in reversed(pads) for pad in pair]
+    if not any(flat):
+        return input
+    return torch.nn.functional.pad(input, [0, 0] * (input.ndim - first - len(pads)) + flat)
 
 
 def parse_blocks(
