@@ -41,7 +41,9 @@ def build(variant):
     folder = ROOT / "build" / f"sanitized-{variant}"
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree("torch_tfops", folder / "torch_tfops", ignore=shutil.ignore_patterns("*.so"))
-    common = [COMPILER, *setup["HOST_FLAGS"], *SANITIZE, "-O0", "-g1", "-fPIC", "-Icsrc"]
+    # Unoptimized, the CPU kernels build far sooner, but the CUDA kernels' loops run far longer.
+    level = "-O1" if variant == "cuda" else "-O0"
+    common = [COMPILER, *setup["HOST_FLAGS"], *SANITIZE, level, "-g1", "-fPIC", "-Icsrc"]
     common += [f"-isystem{path}" for path in include_paths()]
 
     def compile_unit(numbered):

@@ -51,6 +51,7 @@ __all__ = [
     "max_pool_with_argmax",
     "mirror_pad",
     "nn",
+    "port",
     "quantize",
     "quantized_resize_bilinear",
     "resize_area",
@@ -63,11 +64,11 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from . import autograd
+    from . import autograd, port
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        # That module imports torch's compiler, which takes most of a second.
-        if name == "autograd":
-            return importlib.import_module(".autograd", __name__)
+        # The first imports torch's compiler, which takes most of a second.
+        if name in ("autograd", "port"):
+            return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

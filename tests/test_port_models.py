@@ -1,0 +1,67 @@
+"""Whole Keras models, frozen and as SavedModels, against TensorFlow."""
+
+import functools
+
+import keras_models
+import pytest
+import tensorflow as tf
+import torch
+from graphs import normal, relative_error, written_out
+
+from torch_tfops import port
+
+# Each with the side of its images, and the tolerance for gradients.
+SMALL = {
+    "small U-Net": (functools.partial(keras_models.unet, width=4), 16, 1e-3),
+    "small ViT": (functools.partial(keras_models.vit, 32, 12, 1), 32, 1e-3),
+}
+MODELS = SMALL | {name: (make, 224, 1e-3) for name, make in keras_models.FULL_SIZE.items()}
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(n, marks=[] if n in SMALL else pytest.mark.long) for n in MODELS],
+)
+def saved(request, tmp_path_factory):
+    make, side, tolerance = MODELS[request.param]
+    model, images = keras_models.build(make, side), tf.constant(keras_models.images(side))
+    with tf.GradientTape() as tape:
+        tape.watch(images)
+        output = model(images)
+    upstream = normal(*output.shape)
+    gradients = tape.gradient(output, [images, *model.trainable_weights], tf.constant(upstream))
+    folder = tmp_path_factory.mktemp("model")
+    model.export(folder / "saved", verbose=False)
+    paths = keras_models.freeze(model, folder), folder / "saved"
+    return model, paths, images.numpy(), output, upstream, gradients, tolerance
+
+
+@pytest.mark.parametrize("form", [0, 1], ids=["frozen", "SavedModel"])
+def test_a_keras_model(form, saved, tmp_path):
+    original, paths, images, output, upstream, gradients, tolerance = saved
+    model, images = port.load(paths[form]), torch.tensor(images, requires_grad=True)
+    result = model(images)
+    assert relative_error(result.detach(), output) < 1e-4
+
+    # The parameters are exactly the trainable weights. Their values tell which is which.
+    parameters = {p.detach().numpy().tobytes(): p for p in model.parameters()}
+    ours = [parameters.pop(weight.numpy().tobytes()) for weight in original.trainable_weights]
+    assert not parameters
+    result.backward(torch.tensor(upstream))
+    assert relative_error(images.grad, gradients[0]) < tolerance
+    # A gradient that cancels, as a bias's does before a softmax, is held to the others' scale.
+    least = max(float(tf.norm(gradient)) for gradient in gradients[1:]) * 1e-4
+    for parameter, expected in zip(ours, gradients[1:], strict=True):
+        error = float(tf.norm(parameter.grad.numpy() - expected))
+        assert error < tolerance * max(float(tf.norm(expected)), least)
+
+    torch.optim.SGD(model.parameters(), 1e-3 / least * 1e-4).step()
+    with torch.no_grad():
+        trained = model(images)
+        assert ((trained - result) * torch.tensor(upstream)).sum() < 0
+        torch.save(model.state_dict(), tmp_path / "state.pt")
+        fresh = port.load(paths[form])
+        fresh.load_state_dict(torch.load(tmp_path / "state.pt"))
+        assert torch.equal(fresh(images), trained)
+        assert torch.equal(written_out(model, tmp_path)(images), trained)
+    assert port.compare(paths[form], {model.input_names[0]: images[:1]}).first_difference is None

@@ -1,0 +1,220 @@
+"""Runs the converters over a graph, and assembles the module."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import fx
+from torch.fx import Proxy
+
+from . import _protos, runtime
+from ._errors import PortError, Problem
+from ._graph import Operation, tensor_name
+from ._model import Model
+from ._node import CONVERTERS, Converter, Node
+from ._opened import OpenedModel
+from ._unsupported import why_unknown
+from ._values import Several, Sizes, Slot, Stored, Value
+from ._weights import Namer, identifier
+
+# What the written-out source and fx's own code use.
+_RESERVED_NAMES = {"self", "torch", "F", "tfops", "runtime", "math", "inf", "nan"}
+_RESERVED_NAMES |= {"getattr", "slice", "len", "sum", "all", "any"}
+
+
+_AnyValue = TypeVar("_AnyValue", bound=Value)
+
+
+class Builder:
+    def __init__(self, opened: OpenedModel, slots: dict[str, Slot], momentum: float | None) -> None:
+        self.opened, self.graph, self.slots = opened, opened.graph, slots
+        self.batch_norm_momentum = momentum  # None leaves batch norm as the graph has it.
+        self.problems: list[Problem] = []
+        self._fx = fx.Graph()
+        self._tracer = fx.proxy.GraphAppendingTracer(self._fx)
+        self._results: dict[Operation, Sequence[Value] | Several | None] = {}
+        self._taken_out: dict[tuple[Operation, int], Value] = {}
+        self._stored: dict[str, Stored] = {}
+
+        self._constant_names = Namer()
+        self.attribute = functools.cache(self._attribute)
+        self.floats = functools.cache(
+            lambda name: self.call(getattr, self.attribute("floats"), name)
+        )
+
+        self.operations = opened.cut()
+        arguments = Namer()
+        for name, tensor in opened.inputs:
+            short = name.removesuffix(":0").removeprefix(self.graph.producer(tensor)[0].scope)
+            argument = arguments.unique(identifier(short, _RESERVED_NAMES))
+            self._results[self.graph.operations[tensor]] = [self._create("placeholder", argument)]
+        for name, tensor in opened.inputs:
+            self._check_input(name, self.graph.operations[tensor])
+        for operation in self.operations:
+            if operation not in self._results:
+                self._convert(operation)
+        self._outputs = [self.tensor(self.value(tensor)) for _, tensor in opened.outputs]
+
+    def _create(self, kind: str, target: Any, *args: Any, **kwargs: Any) -> Proxy:
+        proxy: Proxy = self._tracer.create_proxy(kind, target, args, kwargs)
+        return proxy
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Proxy:
+        return self._create("call_function", function, *args, **kwargs)
+
+    def _attribute(self, path: str) -> Proxy:
+        return self._create("get_attr", path)
+
+    def value(self, tensor: str) -> Value:
+        operation, index = self.graph.producer(tensor)
+        results = self._results.get(operation)
+        if results is not None and index >= (
+            results.count if isinstance(results, Several) else len(results)
+        ):
+            self._refuse(operation, f"its output {index} does not exist, or is only for training")
+        elif isinstance(results, Several):
+            if (operation, index) not in self._taken_out:
+                self._taken_out[operation, index] = self._labeled(
+                    results.results[index], operation, index
+                )
+            return self._taken_out[operation, index]
+        elif results is not None:
+            return results[index]
+        return self.attribute("floats")  # Any tensor will do, to go on and find other problems.
+
+    def tensor(self, value: Value) -> Proxy:
+        if isinstance(value, Sizes):
+            return self.call(
+                torch.tensor, value.value, dtype=value.dtype, device=self.floats("device")
+            )
+        if not isinstance(value, Stored):
+            return value
+        if value.proxy is None:
+            if value.slot:
+                key = value.slot.key
+            else:
+                name = identifier("_".join(value.name.split("/")[-2:]), dir(torch.nn.Module()))
+                key = f"constants.{self._constant_names.unique(name)}"
+            self._stored[key] = value
+            value.proxy = self._labeled(self._attribute(key), self.graph.operations[value.name], 0)
+        return value.proxy
+
+    def operand(self, value: Value) -> Any:
+        if not isinstance(value, Stored) or value.slot or value.tensor.ndim:
+            return self.tensor(value)
+        number = value.tensor.item()
+        return _protos.short_float(number) if value.tensor.dtype is torch.float32 else number
+
+    def _check_input(self, name: str, placeholder: Operation) -> None:
+        node = Node(self, placeholder)
+        if reason := _bad_type(placeholder, ()):
+            self._refuse(placeholder, reason)
+        dtype = node.model_dtype("dtype") if "dtype" in placeholder.attrs else None
+        given = self.value(placeholder.name)
+        checked = self.call(runtime.as_input, given, name, dtype, node.device)
+        self._results[placeholder] = [self._labeled(checked, placeholder, 0)]
+
+    def _refuse(self, operation: Operation, reason: str) -> None:
+        self.problems.append(Problem(operation.name.removesuffix(":0"), operation.op, reason))
+        self._results[operation] = None
+
+    def _convert(self, operation: Operation) -> None:
+        converter = CONVERTERS.get(operation.op)
+        if converter is None:
+            return self._refuse(operation, why_unknown(operation.op))
+        if reason := _bad_type(operation, converter.ignored):
+            return self._refuse(operation, reason)
+        node = Node(self, operation)
+        try:
+            result = _run(converter, node)
+        except PortError:
+            raise
+        except (NotImplementedError, ValueError, TypeError, LookupError, ArithmeticError) as error:
+            return self._refuse(operation, str(error))
+        if unread := _unread_attributes(node, converter):
+            return self._refuse(operation, f"the attributes {unread} are not implemented")
+        results = result if isinstance(result, tuple | list | Several) else [result]
+        if not isinstance(results, Several):
+            if not all(isinstance(value, Value) for value in results):
+                raise TypeError(
+                    f"the converter for {operation.op} must return tensors, got {result!r}"
+                )
+            for index, value in enumerate(results):
+                self._labeled(value, operation, index)
+
+        self._results[operation] = results
+
+    @staticmethod
+    def _labeled(value: _AnyValue, operation: Operation, index: int) -> _AnyValue:
+        """Notes which of TensorFlow's tensors an fx node computes, for `compare` and comments."""
+        proxy = value.value if isinstance(value, Sizes) else value
+        if isinstance(proxy, Proxy) and "tensorflow" not in proxy.node.meta:
+            proxy.node.meta["tensorflow"] = (
+                f"{operation.name}:{index}" if index else tensor_name(operation.name)
+            )
+            proxy.node.meta["comment"] = operation.name.removeprefix(operation.scope)
+        return value
+
+    def finish(self) -> Model:
+        outputs = [output.node for output in self._outputs]
+        self._fx.output(outputs[0] if len(outputs) == 1 else tuple(outputs))
+        # Converters that take in several nodes leave those nodes' own results unused.
+        for node in reversed(self._fx.nodes):
+            is_needed = node.op in ("placeholder", "output") or node.target is runtime.check
+            if not node.users and not is_needed:
+                self._fx.erase_node(node)
+        model = Model()
+        runtime.add_buffer(
+            model, "floats", torch.empty(0, dtype=torch.float32, device="cpu"), persistent=False
+        )
+        for node in self._fx.find_nodes(op="get_attr"):
+            if stored := self._stored.get(node.target):
+                if stored.slot and stored.slot.trainable:
+                    runtime.add_parameter(
+                        model, node.target, stored.tensor, filter_for=stored.filter_for
+                    )
+                else:
+                    persistent = stored.slot is not None
+                    runtime.add_buffer(
+                        model,
+                        node.target,
+                        stored.tensor,
+                        persistent=persistent,
+                        filter_for=stored.filter_for,
+                    )
+        model.input_names = [name for name, _ in self.opened.inputs]
+        model.output_names = [name for name, _ in self.opened.outputs]
+        model.graph = self._fx
+        return model.eval()
+
+
+def _run(converter: Converter, node: Node) -> Any:
+    if converter.on_sizes:
+        inputs = [node.sizes(index) for index in range(node.input_count)]
+        if all(inputs) and (result := converter.on_sizes(node, *inputs)) is not None:
+            return result
+    return converter.convert(node)
+
+
+def _types(attribute: Any) -> list[int]:
+    return (
+        [attribute.type] if attribute.WhichOneof("value") == "type" else list(attribute.list.type)
+    )
+
+
+def _bad_type(operation: Operation, ignored: Sequence[str]) -> str | None:
+    for name, attribute in operation.attrs.items():
+        for number in () if name in ignored or name[:1] == "_" else _types(attribute):
+            if _protos.dtype_of(number) is None and _protos.type_name(number) != "resource":
+                return f"tensors of type {_protos.type_name(number)} are not supported"
+    return None
+
+
+def _unread_attributes(node: Node, converter: Converter) -> list[str]:
+    known = {*node.attributes_read, *converter.ignored, "N"}  # N only counts the inputs.
+    return sorted(
+        name
+        for name, attribute in node.operation.attrs.items()
+        if name not in known and name[:1] != "_" and not _types(attribute)
+    )

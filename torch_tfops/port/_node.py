@@ -1,0 +1,150 @@
+"""The registry of converters, and the view of a node that they get."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+from torch.fx import Proxy
+
+from . import _protos
+from ._graph import Operation
+from ._values import Several, Sizes, Stored, Value
+
+if TYPE_CHECKING:
+    from ._build import Builder
+
+_REQUIRED: Any = object()
+
+
+class Node:
+    """A TensorFlow node that is being converted.
+
+    Its inputs come as ``torch.fx`` proxies, so torch's functions and methods on them are recorded
+    into the model. Any other function is recorded by `call`.
+    """
+
+    def __init__(self, builder: "Builder", operation: Operation) -> None:
+        self.name, self.op, self.input_count = operation.name, operation.op, len(operation.inputs)
+        self.builder, self.operation = builder, operation
+        self.attributes_read: set[str] = set()
+
+    def value(self, index: int) -> Value:
+        """An input as it is, to hand on unchanged."""
+        if index >= self.input_count:
+            raise ValueError(f"it has only {self.input_count} inputs")
+        return self.builder.value(self.operation.inputs[index])
+
+    def tensor(self, index: int = 0) -> Any:
+        """An input as a tensor."""
+        return self.builder.tensor(self.value(index))
+
+    def tensors(self, count: int | None = None) -> list[Any]:
+        """The first ``count`` inputs, or all of them, as tensors."""
+        return [self.tensor(i) for i in range(self.input_count if count is None else count)]
+
+    def operand(self, index: int) -> Any:
+        """An input as a Python number if it is a constant scalar, or else as a tensor."""
+        return self.builder.operand(self.value(index))
+
+    def sizes(self, index: int) -> Sizes | None:
+        """An input as Python integers, if that takes no reading of a tensor."""
+        value = self.value(index)
+        return (
+            value.sizes() if isinstance(value, Stored) else value if type(value) is Sizes else None
+        )
+
+    def ints(self, index: int) -> Any:
+        """A shape, axis or the like as Python integers. Any part of it may be a proxy."""
+        sizes = self.sizes(index)
+        return self.tensor(index).tolist() if sizes is None else sizes.value
+
+    def axis(self, index: int) -> Any:
+        """One integer, which TensorFlow also takes as a list of one."""
+        sizes = self.sizes(index)
+        if sizes is None:
+            return self.tensor(index).item()
+        return sizes.value[0] if sizes.rank else sizes.value
+
+    def attr(self, name: str, default: Any = _REQUIRED) -> Any:
+        """An attribute as a Python value. Old graphs lack those that were added later.
+
+        An attribute that no converter reads stops the load, unless it is a type.
+        """
+        self.attributes_read.add(name)
+        if name in self.operation.attrs:
+            return _protos.attribute_value(self.operation.attrs[name])
+        if default is _REQUIRED:
+            raise ValueError(f"it lacks the attribute {name!r}")
+        return default
+
+    def require(self, name: str, *allowed: Any) -> Any:
+        """An attribute that may have only these values. The first is its default."""
+        if (value := self.attr(name, allowed[0])) not in allowed:
+            raise NotImplementedError(f"{name}={value!r} is not implemented")
+        return value
+
+    def dtype(self, name: str = "T", default: torch.dtype = torch.float32) -> torch.dtype:
+        """An attribute that is a type."""
+        number = self.attr(name, None)
+        return default if number is None else _protos.dtype_of(number) or default
+
+    def model_dtype(self, name: str = "T", default: torch.dtype = torch.float32) -> Any:
+        """The same, but with float32 following the model through ``.to(dtype)``."""
+        dtype = self.dtype(name, default)
+        return self.builder.floats("dtype") if dtype is torch.float32 else dtype
+
+    @property
+    def device(self) -> Any:
+        """The model's device."""
+        return self.builder.floats("device")
+
+    def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Record a call. To be written out as source, the function must be importable."""
+        return self.builder.call(function, *args, **kwargs)
+
+    def several(self, results: Proxy, count: int) -> Several:
+        """What to return for a node whose ``count`` outputs are in a tuple or a list."""
+        return Several(results, count)
+
+
+Convert = Callable[[Node], Any]
+_Convert = TypeVar("_Convert", bound=Convert)
+
+
+@dataclass
+class Converter:
+    convert: Convert
+    outputs: Sequence[str]
+    ignored: Sequence[str]
+    # Tried first if all inputs are `Sizes`. It gives None to decline.
+    on_sizes: Callable[..., Any] | None = None
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converter(
+    *ops: str, outputs: Sequence[str] = (), ignored: Sequence[str] = ()
+) -> Callable[[_Convert], _Convert]:
+    """Register a function that takes a `Node` and gives its output, or a tuple of them.
+
+    It replaces any earlier converter. To refuse a node, raise ``NotImplementedError``.
+
+    Args:
+        ops: TensorFlow's names of the ops.
+        outputs: For an op with several outputs, their names in its definition.
+        ignored: Attributes that have no effect on the result.
+    """
+    if not ops or not all(isinstance(op, str) for op in ops):
+        raise TypeError('converter takes the names of ops, as in @converter("Softsign")')
+
+    def register(convert: _Convert) -> _Convert:
+        CONVERTERS.update({op: Converter(convert, outputs, ignored) for op in ops})
+        return convert
+
+    return register
+
+
+def output_names(op: str) -> Sequence[str]:
+    return CONVERTERS[op].outputs if op in CONVERTERS else ()

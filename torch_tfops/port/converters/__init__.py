@@ -1,0 +1,17 @@
+"""The built-in converters. Importing them registers them."""
+
+from . import arrays, elementwise, images, layers, plumbing, quantization, reductions
+
+# isort: split
+from . import sizes  # It adds to the converters above.
+
+__all__ = [
+    "arrays",
+    "elementwise",
+    "images",
+    "layers",
+    "plumbing",
+    "quantization",
+    "reductions",
+    "sizes",
+]

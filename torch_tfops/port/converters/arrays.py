@@ -1,0 +1,160 @@
+"""Ops that make, reshape, join, split and index tensors."""
+
+from typing import Any
+
+import torch
+
+import torch_tfops as tfops
+
+from .. import runtime
+from .._node import Node, converter
+from .._values import Sizes
+
+_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+
+
+@converter("Shape", "ShapeN")
+def shape(node: Node) -> Any:
+    dtype = node.dtype("out_type", torch.int32)
+    return [Sizes(node.call(getattr, tensor, "shape"), 1, dtype) for tensor in node.tensors()]
+
+
+@converter("Size", "Rank")
+def count(node: Node) -> Any:
+    number = node.tensor().numel() if node.op == "Size" else node.tensor().dim()
+    return Sizes(number, 0, node.dtype("out_type", torch.int32))
+
+
+@converter("Reshape")
+def reshape(node: Node) -> Any:
+    return node.tensor().reshape(node.ints(1))
+
+
+@converter("ExpandDims")
+def expand_dims(node: Node) -> Any:
+    return node.tensor().unsqueeze(node.axis(1))
+
+
+@converter("Squeeze")
+def squeeze(node: Node) -> Any:
+    axes = node.attr("squeeze_dims", [])
+    return node.call(runtime.squeeze, node.tensor(), axes) if axes else node.tensor().squeeze()
+
+
+@converter("Transpose")
+def transpose(node: Node) -> Any:
+    return node.tensor().permute(node.ints(1))
+
+
+@converter("Tile")
+def tile(node: Node) -> Any:
+    return node.tensor().tile(node.ints(1))
+
+
+@converter("BroadcastTo")
+def broadcast_to(node: Node) -> Any:
+    return node.tensor().expand(node.ints(1))
+
+
+@converter("Fill")
+def fill(node: Node) -> Any:
+    return node.tensor(1).expand(node.ints(0)).contiguous()
+
+
+@converter("Range")
+def range_of(node: Node) -> Any:
+    dtype = node.dtype("Tidx", torch.int32)
+    if dtype.is_floating_point:
+        return node.call(runtime.range_of, *node.tensors(3))
+    return node.call(torch.arange, *map(node.axis, range(3)), dtype=dtype, device=node.device)
+
+
+@converter("OneHot")
+def one_hot(node: Node) -> Any:
+    values, axis = (node.tensor(2), node.tensor(3)), node.attr("axis", -1)
+    return node.call(runtime.one_hot, node.tensor(), node.axis(1), *values, axis)
+
+
+@converter("ReverseV2")
+def reverse(node: Node) -> Any:
+    return node.tensor().flip(node.ints(1))
+
+
+@converter("ConcatV2")
+def concatenate(node: Node) -> Any:
+    last = node.input_count - 1
+    return node.call(torch.cat, node.tensors(last), node.axis(last))
+
+
+@converter("Concat")
+def concatenate_axis_first(node: Node) -> Any:
+    return node.call(torch.cat, node.tensors()[1:], node.axis(0))
+
+
+@converter("Pack")
+def pack(node: Node) -> Any:
+    return node.call(torch.stack, node.tensors(), node.attr("axis", 0))
+
+
+@converter("Unpack")
+def unpack(node: Node) -> Any:
+    count, axis = node.attr("num"), node.attr("axis", 0)
+    return node.several(node.call(runtime.unstack, node.tensor(), count, axis), count)
+
+
+@converter("Split")
+def split(node: Node) -> Any:
+    count = node.attr("num_split")
+    return node.several(node.call(runtime.split, node.tensor(1), count, node.axis(0)), count)
+
+
+@converter("SplitV")
+def split_by_sizes(node: Node) -> Any:
+    parts = node.call(runtime.split, node.tensor(), node.ints(1), node.axis(2))
+    return node.several(parts, node.attr("num_split"))
+
+
+@converter("Slice")
+def slice_by_size(node: Node) -> Any:
+    return node.call(runtime.slice_by_size, node.tensor(), node.ints(1), node.ints(2))
+
+
+def subscript(node: Node) -> Any:
+    """A StridedSlice's: a tuple, or a proxy if the number of its entries is not known yet."""
+    bounds, masks = [node.ints(i) for i in (1, 2, 3)], [node.attr(mask, 0) for mask in _MASKS]
+    if all(isinstance(bound, list) for bound in bounds):
+        return runtime.slice_key(bounds[0], bounds[1], bounds[2], masks)
+    return node.call(runtime.slice_key, *bounds, masks)
+
+
+@converter("StridedSlice")
+def strided_slice(node: Node) -> Any:
+    key = subscript(node)
+    if isinstance(key, tuple) and not any(isinstance(i, slice) and i.step is not None for i in key):
+        return node.tensor()[key]
+    return node.call(runtime.index, node.tensor(), key)
+
+
+@converter("Pad", "PadV2")
+def pad(node: Node) -> Any:
+    value = [node.operand(2)] if node.op == "PadV2" else []
+    return node.call(runtime.pad, node.tensor(), node.ints(1), *value)
+
+
+@converter("MirrorPad")
+def mirror_pad(node: Node) -> Any:
+    mode = node.require("mode", "REFLECT", "SYMMETRIC")
+    return node.call(tfops.mirror_pad, node.tensor(), node.ints(1), mode)
+
+
+@converter("Gather", "GatherV2", "ResourceGather", ignored=["validate_indices"])
+def gather(node: Node) -> Any:
+    batch_dims = node.attr("batch_dims", 0)
+    axis = node.axis(2) if node.op == "GatherV2" else batch_dims
+    return node.call(runtime.gather, *node.tensors(2), axis, batch_dims)
+
+
+@converter("GatherNd")
+def gather_nd(node: Node) -> Any:
+    node.require("bad_indices_policy", "", "DEFAULT", "ERROR")
+    return node.call(runtime.gather_nd, *node.tensors(2))
