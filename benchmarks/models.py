@@ -21,6 +21,8 @@ RATE = 1e-12  # Of SGD: small enough that the weights stay sound.
 def tensorflow_steps(path: Path, model: port.Model, images: torch.Tensor):
     """Inference on the frozen graph, and training of the same weights as ours."""
     graph = tf.compat.v1.GraphDef.FromString(path.read_bytes())
+    for node in graph.node:  # Freezing has lost swish's custom gradient, which is its derivative.
+        node.attr.pop("_gradient_op_type", None)
     names = [
         name if ":" in name else f"{name}:0" for name in (*model.input_names, *model.output_names)
     ]

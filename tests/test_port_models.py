@@ -10,12 +10,23 @@ from graphs import normal, relative_error, written_out
 
 from torch_tfops import port
 
-# Each with the side of its images, and the tolerance for gradients.
+# Each with the side of its images.
 SMALL = {
-    "small U-Net": (functools.partial(keras_models.unet, width=4), 16, 1e-3),
-    "small ViT": (functools.partial(keras_models.vit, 32, 12, 1), 32, 1e-3),
+    "small U-Net": (functools.partial(keras_models.unet, width=4), 16),
+    "small ViT": (functools.partial(keras_models.vit, 32, 12, 1), 32),
 }
-MODELS = SMALL | {name: (make, 224, 1e-3) for name, make in keras_models.FULL_SIZE.items()}
+MODELS = SMALL | {name: (make, 224) for name, make in keras_models.FULL_SIZE.items()}
+
+
+def rounding_flips_relus(path, images):
+    """Whether a deep network has units that float32 and float64 switch differently."""
+    graph = port.load(path).graph
+    relus = [n.meta["tensorflow"] for n in graph.nodes if n.name.startswith("relu")]
+    if len(relus) < 30:
+        return False
+    model = port.load(path, outputs=relus).requires_grad_(False)
+    pairs = zip(model(images), model.double()(images), strict=True)
+    return any(((a > 0) != (b > 0)).any() for a, b in pairs)
 
 
 @pytest.fixture(
@@ -23,7 +34,7 @@ MODELS = SMALL | {name: (make, 224, 1e-3) for name, make in keras_models.FULL_SI
     params=[pytest.param(n, marks=[] if n in SMALL else pytest.mark.long) for n in MODELS],
 )
 def saved(request, tmp_path_factory):
-    make, side, tolerance = MODELS[request.param]
+    make, side = MODELS[request.param]
     model, images = keras_models.build(make, side), tf.constant(keras_models.images(side))
     with tf.GradientTape() as tape:
         tape.watch(images)
@@ -33,6 +44,8 @@ def saved(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     model.export(folder / "saved", verbose=False)
     paths = keras_models.freeze(model, folder), folder / "saved"
+    # Each flipped unit changes the gradient by its whole share.
+    tolerance = 2e-2 if rounding_flips_relus(paths[0], images.numpy()) else 1e-3
     return model, paths, images.numpy(), output, upstream, gradients, tolerance
 
 

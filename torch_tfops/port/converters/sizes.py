@@ -15,7 +15,7 @@ from .arrays import subscript
 from .elementwise import BINARY
 
 _LONGEST = 64  # Longer lists are not shapes.
-_EXTREMES = {"Maximum": ("max", torch.sym_max), "Minimum": ("min", torch.sym_min)}
+_EXTREMES = {"Maximum": runtime.larger, "Minimum": runtime.smaller}
 
 
 def _rule(*ops: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -46,7 +46,8 @@ def _apply(node: Node, function: Callable[..., Any], dtype: torch.dtype, *number
 @_rule(*(op for op in BINARY if op != "Pow"))
 def binary(node: Node, first: Sizes, second: Sizes) -> Any:
     node.require("incompatible_shape_error", True)
-    name, function = _EXTREMES.get(node.op) or (BINARY[node.op].__name__, BINARY[node.op])
+    function = _EXTREMES.get(node.op, BINARY[node.op])
+    name = function.__name__
     dtype = torch.bool if name in ("eq", "ne", "lt", "le", "gt", "ge") else first.dtype
     rank = max(first.rank, second.rank)
     if rank == 0:

@@ -21,7 +21,7 @@ from ._arrays import (
 )
 from ._math import batch_norm, bias_add, div_no_nan, fake_quant, maximum, minimum, reduce, selu
 from ._module import add_buffer, add_parameter, as_input, check, refuse_gradient
-from ._sizes import each, join, pick
+from ._sizes import each, join, larger, pick, smaller
 
 __all__ = [
     "add_buffer",
@@ -38,6 +38,7 @@ __all__ = [
     "gather_nd",
     "index",
     "join",
+    "larger",
     "maximum",
     "minimum",
     "one_hot",
@@ -50,6 +51,7 @@ __all__ = [
     "selu",
     "slice_by_size",
     "slice_key",
+    "smaller",
     "split",
     "squeeze",
     "top_k",

@@ -4,12 +4,19 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import torch
+
+def larger(first: int, second: int) -> int:
+    """A branch, since a symbolic ``max`` in every later size can make compiling take hours."""
+    return first if first >= second else second
+
+
+def smaller(first: int, second: int) -> int:
+    return first if first <= second else second
 
 
 def each(operation: str, first: Any, second: Any) -> list[Any]:
-    """Broadcast ``"max"``, ``"min"`` or a function of `operator` over lists and numbers."""
-    extremes = {"max": torch.sym_max, "min": torch.sym_min}
+    """Broadcast ``"larger"``, ``"smaller"`` or a function of `operator` over lists and numbers."""
+    extremes = {"larger": larger, "smaller": smaller}
     function = extremes[operation] if operation in extremes else getattr(operator, operation)
     a, b = (list(x) if isinstance(x, list | tuple) else [x] for x in (first, second))
     a, b = a * len(b) if len(a) == 1 else a, b * len(a) if len(b) == 1 else b
