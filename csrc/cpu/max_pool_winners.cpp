@@ -61,9 +61,22 @@ TFOPS_KERNEL void scatter_band(const ScatterWinners job, const TapOffsets<Winner
     const T* grads = static_cast<const T*>(job.input) + at;
     if constexpr (std::is_same_v<T, Half>) convert_run(widened.data(), grads, length);
     const Winner* winners = static_cast<const Winner*>(job.winners) + at;
-    for_each_winner(job, offsets, winners, oy, band.begin, [&](int64_t i, uint64_t index) {
-      if (index < count) sums[index] += std::is_same_v<T, Half> ? widened[i] : Wide<T>(grads[i]);
-    });
+    const auto grad = [&](int64_t i) {
+      return std::is_same_v<T, Half> ? widened[i] : Wide<T>(grads[i]);
+    };
+    const Range rows = job.rows.covered(oy);
+    if (band.contains(rows.begin) && band.contains(rows.end - 1)) {
+      for_each_winner(job, offsets, winners, oy, band.begin, [&](int64_t i, uint64_t index) {
+        if (index < count) sums[index] += grad(i);
+      });
+    } else {
+      // Across the band's edge that branch would be unpredictable, so the others' terms are dumped.
+      Wide<T> dump[16] = {};
+      for_each_winner(job, offsets, winners, oy, band.begin, [&](int64_t i, uint64_t index) {
+        Wide<T>* const targets[2] = {dump + (i & 15), sums + std::min(index, count)};
+        *targets[index < count] += grad(i);
+      });
+    }
   }
 }
 
@@ -81,7 +94,7 @@ void scatter(const ScatterWinners& job) {
 }
 
 // Beyond this, one scalar addition for each output is quicker than a vector for each tap.
-constexpr int kMaxCollectedTaps = 9;
+constexpr int kMaxCollectedTaps = 16;
 
 // Each input pixel of row `y` asks the windows over it whether it won, with vectors along the
 // channels. `over[x]` lists the output columns over input column `x`.

@@ -12,6 +12,8 @@ from .._layout import NCHW, NHWC, as_nhwc, from_nhwc
 from ._fused_plan import Band, plan_for
 from ._resample import copy_into, new_images, resample, resample_adjoint
 
+_SMALL_COPY = 1 << 14  # Below this, calling the native copy costs more than it saves.
+
 _convolution_backward = torch.ops.aten.convolution_backward.default
 
 
@@ -21,8 +23,8 @@ def working_dtype(input: Tensor) -> torch.dtype:
 
 
 def _dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    if tensor.dtype is dtype and tensor.is_contiguous():
-        return tensor
+    if tensor.dtype is dtype and (tensor.is_contiguous() or tensor.numel() < _SMALL_COPY):
+        return tensor.contiguous()
     dense = tensor.new_empty(tensor.shape, dtype=dtype)
     copy_into(dense, tensor)
     return dense
