@@ -67,6 +67,7 @@ def test_plain_pip_install_runs_the_demo(source, dist, tmp_path):
     run(python, "-m", "pip", *install, TORCH_TFOPS_CUDA="0")
     run(python, ROOT / "examples" / "demo.py", cwd=tmp_path)
     assert (tmp_path / "demo.png").exists()
+    run(python.with_name("torch-tfops"), "--help", cwd=tmp_path)
 
 
 @pytest.mark.parametrize("compiler", ["clang++", "aarch64-linux-gnu-g++"])

@@ -10,11 +10,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import tensorflow as tf
 import torch
 
 import torch_tfops as tfops
+from torch_tfops.port.converters.sizes import CONVERTERS
 
 ROOT = Path(__file__).parents[1]
 MODULES = [module.name for module in pkgutil.walk_packages(tfops.__path__, "torch_tfops.")]
@@ -61,15 +64,23 @@ def test_docstring_examples():
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/porting.md"])
-def test_examples_in_the_docs_run(page):
+def test_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [None, None, None, 3], "image")
+        x = tf.nn.conv2d(x, tf.constant(0.1, shape=[3, 3, 3, 4], name="conv1/kernel"), 2, "SAME")
+        tf.reduce_mean(tf.nn.relu(x, name="features"), [1, 2])
+    (tmp_path / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
-    exec("\n".join(blocks), {})
+    with mock.patch.dict(CONVERTERS):
+        exec("\n".join(blocks), {})
 
 
 def test_the_reference_has_every_signature():
-    reference = re.sub(r"\s+", "", (ROOT / "docs/api.md").read_text()).replace('"', "'")
-    for module in (tfops, tfops.nn):
+    pages = "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "porting.md"))
+    reference = re.sub(r"\s+", "", pages).replace('"', "'")
+    for module in (tfops, tfops.nn, tfops.port):
         for name in module.__all__:
             member = getattr(module, name)
             if inspect.isfunction(member) or module is tfops.nn:

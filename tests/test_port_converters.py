@@ -116,6 +116,9 @@ WITH_GRADIENTS = {
     **ops("Equal NotEqual Greater GreaterEqual Less LessEqual", TIES, TIES[1]),
     **ops("Maximum Minimum DivNoNan", TIES, TIES[2]),
     **ops("Div FloorDiv FloorMod Mod TruncateDiv TruncateMod Mul", INTS, INTS[1]),
+    **ops("Xlogy Xlog1py Xdivy MulNoNan", X, np.abs(Y)),
+    **ops("BitwiseAnd BitwiseOr BitwiseXor", INTS, INTS[1]),
+    **ops("Invert", INTS),
     **ops("Pow", np.abs(X) + 0.5, Y),
     **ops("LogicalAnd LogicalOr", X > 0, Y > 0),
     **ops("LogicalNot", X > 0),
@@ -164,6 +167,8 @@ WITH_GRADIENTS = {
             *(tf.squeeze(x[:1, :, :1]), tf.squeeze(x[:1, :, :1], -1), tf.tile(x, [1, 2, 3])),
             *(tf.broadcast_to(x[:, :1], [2, 3, 4, 5]), tf.reverse(x, [0, -1])),
             *(tf.fill(tf.shape(x), x[0, 0, 0]), tf.identity_n([x, -x])),
+            tf.roll(x, [1, -2], [0, 2]),
+            tf.broadcast_dynamic_shape(tf.shape(x), [2, 1, 1, 1]),
             v1.placeholder_with_default(x * 2, None),
         ],
         X,
@@ -312,7 +317,8 @@ WITH_GRADIENTS = {
 VALUES_ONLY = {
     **ops("Maximum Minimum", np.float32([np.nan, 1, np.nan]), np.float32([0, np.nan, np.nan])),
     **ops("Sign Relu Relu6", np.float32([np.nan, np.inf, -np.inf])),
-    **ops("FloorDiv Mod", X, Y),
+    **ops("FloorDiv TruncateDiv Mod", np.float32([1, -1, 7.5]), np.float32([0.1, 0.1, -2])),
+    **ops("Xlogy Xlog1py Xdivy MulNoNan", np.float32([0, 0, np.inf]), np.float32([0, -1, 0])),
     **ops("PreventGradient Snapshot", X),
     "bytes": (
         lambda x: [v1.image.resize_area(x, [3, 4]), tf.image.resize(x, [7, 4]), x // 3],

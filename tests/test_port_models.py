@@ -2,6 +2,7 @@
 
 import functools
 
+import keras
 import keras_models
 import pytest
 import tensorflow as tf
@@ -78,3 +79,12 @@ def test_a_keras_model(form, saved, tmp_path):
         assert torch.equal(fresh(images), trained)
         assert torch.equal(written_out(model, tmp_path)(images), trained)
     assert port.compare(paths[form], {model.input_names[0]: images[:1]}).first_difference is None
+
+
+def test_frozen_keras_layers_stay_frozen(tmp_path):
+    layers = [keras.layers.Dense(2, name=name) for name in ("base", "head")]
+    model = keras.Sequential([keras.Input([3]), *layers])
+    layers[0].trainable = False
+    model.export(tmp_path, verbose=False)
+    names = [name for name, _ in port.load(tmp_path).named_parameters()]
+    assert [name.split(".")[-2:] for name in names] == [["head", "kernel"], ["head", "bias"]]

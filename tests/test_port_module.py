@@ -124,16 +124,16 @@ def test_inputs_are_converted_only_without_loss(tmp_path):
 
 def test_a_converter_can_be_added_and_compare_finds_a_wrong_one(tmp_path, monkeypatch):
     def function(x):
-        return tf.exp(tf.math.xlogy(tf.nn.relu(x), x * x, name="middle"))
+        return tf.exp(tf.math.igamma(tf.nn.relu(x) + 1, x * x, name="middle"))
 
     path = save_graph(tmp_path, function, IMAGES)[0]
-    monkeypatch.setitem(_node.CONVERTERS, "Xlogy", None)
-    port.converter("Xlogy")(lambda node: torch.xlogy(node.tensor(0), node.tensor(1)))
+    monkeypatch.setitem(_node.CONVERTERS, "Igamma", None)
+    port.converter("Igamma")(lambda node: torch.igamma(node.tensor(0), node.tensor(1)))
     result = port.compare(path, {"input_0": IMAGES})
     assert result.first_difference is None
     assert result.output_errors["Exp"] < 1e-6
-    port.converter("Xlogy")(lambda node: torch.xlogy(node.tensor(0), node.tensor(1)) * 1.001)
-    assert port.compare(path, {"input_0": IMAGES}).first_difference[:2] == ("middle", "Xlogy")
+    port.converter("Igamma")(lambda node: torch.igamma(node.tensor(0), node.tensor(1)) * 1.001)
+    assert port.compare(path, {"input_0": IMAGES}).first_difference[:2] == ("middle", "Igamma")
 
 
 def test_the_command(path, tmp_path, capsys):

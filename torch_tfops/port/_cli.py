@@ -96,6 +96,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         return 0 if _run(options) else 1
-    except (ValueError, TypeError, OSError, ImportError) as error:
+    except (ValueError, TypeError, OSError, ImportError, RuntimeError) as error:
         print(f"torch-tfops: {error}", file=sys.stderr)
         return 1 if isinstance(error, port.UnsupportedError) else 2

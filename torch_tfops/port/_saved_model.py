@@ -66,26 +66,36 @@ class Variables:
         self._objects = meta.object_graph_def.nodes
         self._children: dict[int, dict[str, int]] = {}
         trainable = _trainable_collection(meta)
+        # Freezing a Keras layer changes the model's lists, and not its variables' own flags.
+        lists = {name: {*self._children_of(i).values()} for name, i in self._children_of(0).items()}
+        listed = lists.get("variables", set()) | lists.get("non_trainable_variables", set())
+        frozen = listed - lists.get("trainable_variables", listed)
         self.by_node: dict[str, Variable] = {}
         for node, key, part in _restored(graph):
-            saved = self._saved_variable(key)
-            name = saved.name if saved is not None and saved.name else node.name
-            trains = saved.trainable if saved is not None else f"{node.name}:0" in trainable
+            name, trains = node.name, f"{node.name}:0" in trainable
+            if index := self._find_object(key):
+                saved = self._objects[index].variable
+                name, trains = saved.name or name, saved.trainable and index not in frozen
             self.by_node[node.name] = Variable(name, trains, key, _parse_part(part))
 
-    def _saved_variable(self, key: bytes) -> Any:
+    def _children_of(self, index: int) -> dict[str, int]:
+        """By their names as a checkpoint's keys escape them."""
+        if index not in self._children:
+            children = self._objects[index].children if 0 <= index < len(self._objects) else ()
+            self._children[index] = {
+                child.local_name.replace(".", "..").replace("/", ".S"): child.node_id
+                for child in children
+            }
+        return self._children[index]
+
+    def _find_object(self, key: bytes) -> int | None:
         """In TF2, a key is the variable's path in the object graph."""
         path, marker, _ = key.decode(errors="replace").partition("/.ATTRIBUTES/")
         index = 0
         for step in path.split("/") if marker else ():
-            if index not in self._children and 0 <= index < len(self._objects):
-                self._children[index] = {
-                    child.local_name.replace(".", "..").replace("/", ".S"): child.node_id
-                    for child in self._objects[index].children
-                }
-            index = self._children.get(index, {}).get(step, -1)
+            index = self._children_of(index).get(step, -1)
         found = 0 < index < len(self._objects) and self._objects[index].HasField("variable")
-        return self._objects[index].variable if found else None
+        return index if found else None
 
     def read(self, variable: Variable) -> Tensor:
         self._checkpoint = self._checkpoint or Checkpoint(self._folder / "variables" / "variables")

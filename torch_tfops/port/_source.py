@@ -106,11 +106,9 @@ class _Writer:
         """A variable is used again once its value is dead, which also frees that value's memory."""
         nodes = list(self.model.graph.nodes)
         last_user = {used: node for node in nodes for used in node.all_input_nodes}
-        stem = next(
-            s
-            for s in ("x", "y", "x_" * 200)
-            if not any(a.rstrip("0123456789") == s for a in arguments)
-        )
+        stem = "x"
+        while stem in {argument.rstrip("0123456789") for argument in arguments}:
+            stem += "_"
         numbers: dict[fx.Node, int] = {}
         free: list[int] = []
         for node in nodes:

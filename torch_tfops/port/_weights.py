@@ -22,7 +22,7 @@ _FROZEN_SUFFIX = re.compile(r"/(read(/_\d+__cf__\d+)?|ReadVariableOp(_\d+)?(/res
 _STATISTIC_NAME = re.compile(r"(moving|running)_(mean|var)")
 _HANDED_ON = (
     *IDENTITIES,
-    *("Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "Tile", "BroadcastTo"),
+    *("Cast", "Neg", "Reshape", "Squeeze", "ExpandDims", "Transpose", "Tile", "BroadcastTo"),
     *("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FakeQuantWithMinMaxArgs"),
 )
 _BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")

@@ -80,6 +80,17 @@ def reverse(node: Node) -> Any:
     return node.tensor().flip(node.ints(1))
 
 
+@converter("Roll")
+def roll(node: Node) -> Any:
+    return node.tensor().roll(node.ints(1), node.ints(2))
+
+
+@converter("BroadcastArgs")
+def broadcast_shapes(node: Node) -> Any:
+    shape = node.call(torch.broadcast_shapes, node.ints(0), node.ints(1))
+    return Sizes(shape, 1, node.dtype("T", torch.int32))
+
+
 @converter("ConcatV2")
 def concatenate(node: Node) -> Any:
     last = node.input_count - 1

@@ -22,6 +22,7 @@ _UNARY: dict[str, Callable[..., Any]] = {
     **{op: getattr(torch, op.lower()) for op in _SAME_NAME.split()},
     "Elu": F.elu,
     "Inv": torch.reciprocal,
+    "Invert": torch.bitwise_not,
     "LogicalNot": torch.logical_not,
     "Neg": operator.neg,
     "OnesLike": torch.ones_like,
@@ -37,7 +38,6 @@ BINARY: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
     "AddV2": operator.add,
     "Equal": operator.eq,
-    "FloorDiv": operator.floordiv,
     "FloorMod": operator.mod,
     "Greater": operator.gt,
     "GreaterEqual": operator.ge,
@@ -55,9 +55,12 @@ BINARY: dict[str, Callable[..., Any]] = {
 # These do not. For one, a GPU would turn a division by a number into a multiplication.
 _OF_TENSORS: dict[str, Callable[..., Any]] = {
     "Atan2": torch.atan2,
+    "BitwiseAnd": torch.bitwise_and,
+    "BitwiseOr": torch.bitwise_or,
+    "BitwiseXor": torch.bitwise_xor,
     "DivNoNan": runtime.div_no_nan,
     "Mod": torch.fmod,
-    "RealDiv": operator.truediv,
+    "MulNoNan": runtime.mul_no_nan,
     "Select": runtime.select,
     "SelectV2": torch.where,
     "TruncateMod": torch.fmod,
@@ -73,7 +76,7 @@ def unary(node: Node) -> Any:
 def binary(node: Node) -> Any:
     node.require("incompatible_shape_error", True)
     first, second = node.operand(0), node.operand(1)
-    if not isinstance(second, torch.fx.Proxy) or node.op in ("FloorDiv", "FloorMod"):
+    if not isinstance(second, torch.fx.Proxy) or node.op == "FloorMod":
         first = node.tensor(0)
     return node.call(BINARY[node.op], first, second)
 
@@ -93,10 +96,24 @@ def of_tensors(node: Node) -> Any:
     return node.call(_OF_TENSORS[node.op], *node.tensors(3 if "Select" in node.op else 2))
 
 
-@converter("Div", "TruncateDiv")
+@converter("Div", "RealDiv", "TruncateDiv", "FloorDiv")
 def divide(node: Node) -> Any:
-    is_exact = node.op == "Div" and node.dtype().is_floating_point
-    return torch.div(node.tensor(0), node.tensor(1), rounding_mode=None if is_exact else "trunc")
+    first, second = node.tensors(2)
+    if not node.dtype().is_floating_point:
+        return torch.div(first, second, rounding_mode="floor" if node.op == "FloorDiv" else "trunc")
+    # TensorFlow rounds the quotient first, so that 1 // 0.1 is 10. torch gives 9.
+    rounding = {"FloorDiv": torch.floor, "TruncateDiv": torch.trunc}.get(node.op)
+    return rounding(first / second) if rounding else first / second
+
+
+@converter("Xlogy", "Xlog1py", "Xdivy")
+def zero_wins(node: Node) -> Any:
+    """Zero wherever the first input is, whatever the second."""
+    first, second = node.tensors(2)
+    second = second.where(first != 0, 1)
+    if node.op == "Xdivy":
+        return first / second
+    return first * (second.log() if node.op == "Xlogy" else second.log1p())
 
 
 @converter("Sign")

@@ -15,7 +15,12 @@ from .arrays import subscript
 from .elementwise import BINARY
 
 _LONGEST = 64  # Longer lists are not shapes.
-_EXTREMES = {"Maximum": runtime.larger, "Minimum": runtime.smaller}
+_BINARY: dict[str, Callable[..., Any]] = {
+    **{op: function for op, function in BINARY.items() if op != "Pow"},
+    "FloorDiv": operator.floordiv,
+    "Maximum": runtime.larger,
+    "Minimum": runtime.smaller,
+}
 
 
 def _rule(*ops: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -43,10 +48,10 @@ def _apply(node: Node, function: Callable[..., Any], dtype: torch.dtype, *number
     return result if isinstance(result, bool) else (result + half) % (2 * half) - half
 
 
-@_rule(*(op for op in BINARY if op != "Pow"))
+@_rule(*_BINARY)
 def binary(node: Node, first: Sizes, second: Sizes) -> Any:
     node.require("incompatible_shape_error", True)
-    function = _EXTREMES.get(node.op, BINARY[node.op])
+    function = _BINARY[node.op]
     name = function.__name__
     dtype = torch.bool if name in ("eq", "ne", "lt", "le", "gt", "ge") else first.dtype
     rank = max(first.rank, second.rank)

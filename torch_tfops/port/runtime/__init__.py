@@ -19,7 +19,17 @@ from ._arrays import (
     top_k,
     unstack,
 )
-from ._math import batch_norm, bias_add, div_no_nan, fake_quant, maximum, minimum, reduce, selu
+from ._math import (
+    batch_norm,
+    bias_add,
+    div_no_nan,
+    fake_quant,
+    maximum,
+    minimum,
+    mul_no_nan,
+    reduce,
+    selu,
+)
 from ._module import add_buffer, add_parameter, as_input, check, refuse_gradient
 from ._sizes import each, join, larger, pick, smaller
 
@@ -41,6 +51,7 @@ __all__ = [
     "larger",
     "maximum",
     "minimum",
+    "mul_no_nan",
     "one_hot",
     "pad",
     "pick",

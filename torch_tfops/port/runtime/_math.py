@@ -27,6 +27,10 @@ def div_no_nan(first: Tensor, second: Tensor) -> Tensor:
     return (first / second.where(second != 0, 1)).where(second != 0, 0)
 
 
+def mul_no_nan(first: Tensor, second: Tensor) -> Tensor:
+    return first.where((second != 0) | first.isfinite(), 0) * second
+
+
 def bias_add(input: Tensor, bias: Tensor) -> Tensor:
     """With the channels second."""
     return input + bias.view(-1, *[1] * (input.ndim - 2))
