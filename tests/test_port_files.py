@@ -307,3 +307,11 @@ def test_names_and_strings_stay_text(tmp_path):
     for form in (model, written_out(model, tmp_path)):
         assert_equal(form(X), X + 45)
     assert {path.name for path in tmp_path.iterdir()} == {"graph.pbtxt", "ported.py", "ported.pt"}
+
+
+@pytest.mark.parametrize("names", [("input", "input_1"), ("X", "x"), ("argument_1", "argument")])
+def test_inputs_with_similar_names_stay_apart(names, tmp_path):
+    nodes = [INPUT.replace('"x"', f'"{name}"') for name in names]
+    path = text_graph(tmp_path, *nodes, f'node {{ name: "y" op: "Sub" input: {list(names)} }}')
+    for form in (port.load(path), written_out(port.load(path), tmp_path)):
+        assert form(5.0, 2.0) == form(**dict(zip(names, (5.0, 2.0), strict=True))) == 3

@@ -44,17 +44,25 @@ class Builder:
         )
 
         self.operations = opened.cut()
-        arguments = Namer()
-        for name, tensor in opened.inputs:
-            short = name.removesuffix(":0").removeprefix(self.graph.producer(tensor)[0].scope)
-            argument = arguments.unique(identifier(short, _RESERVED_NAMES))
-            self._results[self.graph.operations[tensor]] = [self._create("placeholder", argument)]
+        self._add_placeholders()
         for name, tensor in opened.inputs:
             self._check_input(name, self.graph.operations[tensor])
         for operation in self.operations:
             if operation not in self._results:
                 self._convert(operation)
         self._outputs = [self.tensor(self.value(tensor)) for _, tensor in opened.outputs]
+
+    def _add_placeholders(self) -> None:
+        arguments = Namer()
+        names = [
+            name.removesuffix(":0").removeprefix(self.graph.producer(tensor)[0].scope)
+            for name, tensor in self.opened.inputs
+        ]
+        names = [arguments.unique(identifier(name, _RESERVED_NAMES)) for name in names]
+        for name, (_, tensor) in zip(names, self.opened.inputs, strict=True):
+            # Left to itself, fx would rename "input" to "input_1" even if that is another argument.
+            node = self._fx.create_node("placeholder", name, name=arguments.unique("argument"))
+            self._results[self.graph.operations[tensor]] = [Proxy(node, self._tracer)]
 
     def _create(self, kind: str, target: Any, *args: Any, **kwargs: Any) -> Proxy:
         proxy: Proxy = self._tracer.create_proxy(kind, target, args, kwargs)

@@ -80,6 +80,11 @@ def reverse(node: Node) -> Any:
     return node.tensor().flip(node.ints(1))
 
 
+@converter("MatrixBandPart")
+def band_part(node: Node) -> Any:
+    return node.call(runtime.band_part, node.tensor(), node.axis(1), node.axis(2))
+
+
 @converter("Roll")
 def roll(node: Node) -> Any:
     return node.tensor().roll(node.ints(1), node.ints(2))

@@ -4,6 +4,7 @@ Written-out models import this, so it needs nothing but torch, and its names are
 """
 
 from ._arrays import (
+    band_part,
     cumsum,
     gather,
     gather_nd,
@@ -37,6 +38,7 @@ __all__ = [
     "add_buffer",
     "add_parameter",
     "as_input",
+    "band_part",
     "batch_norm",
     "bias_add",
     "check",

@@ -118,6 +118,12 @@ def select(condition: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return torch.where(condition, first, second)
 
 
+def band_part(input: Tensor, lower: int, upper: int) -> Tensor:
+    """Keeps that many diagonals below and above the main one. A negative count keeps all."""
+    input = input if lower < 0 else input.triu(-lower)
+    return input if upper < 0 else input.tril(upper)
+
+
 def one_hot(indices: Tensor, depth: int, on: Tensor, off: Tensor, axis: int) -> Tensor:
     is_on = indices[..., None] == torch.arange(depth, device=indices.device)
     return torch.where(is_on.movedim(-1, axis), on, off)
