@@ -23,7 +23,7 @@ def save_graph(folder, function, *inputs, known_shapes=False):
             for i, x in enumerate(inputs)
         ]
         outputs = tf.nest.flatten(function(*placeholders))
-    (folder / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    (folder / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString(deterministic=True))
     return folder / "graph.pb", graph, placeholders, outputs
 
 

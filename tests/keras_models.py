@@ -77,6 +77,15 @@ def build(make, side):
     return model
 
 
+def in_float64(model):
+    def widen(layer):
+        return type(layer).from_config(layer.get_config() | {"dtype": "float64"})
+
+    wide = keras.models.clone_model(model, clone_function=widen)
+    wide.set_weights(model.get_weights())
+    return wide
+
+
 def freeze(model, folder):
     spec = tf.TensorSpec(model.input_shape, name="image")
     function = tf.function(lambda image: model(image, training=False)).get_concrete_function(spec)

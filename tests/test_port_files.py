@@ -225,6 +225,10 @@ def test_every_unsupported_node_is_listed(tmp_path):
         ('op: "BiasAdd" input: ["x", "x"] attr { key: "data_format" value { s: "HWNC" } }', "HWNC"),
         ('op: "VariableV2" } node { name: "z" op: "Add" input: ["x", "y"]', "no saved value"),
         ('op: "Relu" input: "x:3"', "corrupt"),
+        (
+            'op: "LeakyRelu" input: "x" attr { key: "alpha" value {} }',
+            "no value",
+        ),
         ('op: "Relu" input: "gone"', "truncated or corrupt"),
         ('op: "Relu" input: "z" } node { name: "z" op: "Add" input: ["x", "y"]', "cycle"),
     ],

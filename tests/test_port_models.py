@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 import torch
 from graphs import normal, relative_error, written_out
+from numpy.linalg import norm
 
 from torch_tfops import port
 
@@ -37,39 +38,54 @@ def rounding_flips_relus(path, images):
 def saved(request, tmp_path_factory):
     make, side = MODELS[request.param]
     model, images = keras_models.build(make, side), tf.constant(keras_models.images(side))
+    folder, output = tmp_path_factory.mktemp("model"), model(images)
+    model.export(folder / "saved", verbose=False)
+    paths, upstream = (keras_models.freeze(model, folder), folder / "saved"), normal(*output.shape)
+    gradients = gradients_of(model, images, upstream)
+    tolerance, exact = 1e-3, None
+    if rounding_flips_relus(paths[0], images.numpy()):
+        # Each flipped unit changes the gradient by its whole share, in TensorFlow too. Two float32
+        # runs can be as far apart as each is from float64, where nothing flips.
+        exact = gradients_of(keras_models.in_float64(model), images, upstream)
+        tolerance = max(2e-2, 2 * relative_error(gradients[0], exact[0]))
+    return model, paths, images.numpy(), output, upstream, gradients, tolerance, exact
+
+
+def gradients_of(model, images, upstream):
     with tf.GradientTape() as tape:
         tape.watch(images)
         output = model(images)
-    upstream = normal(*output.shape)
-    gradients = tape.gradient(output, [images, *model.trainable_weights], tf.constant(upstream))
-    folder = tmp_path_factory.mktemp("model")
-    model.export(folder / "saved", verbose=False)
-    paths = keras_models.freeze(model, folder), folder / "saved"
-    # Each flipped unit changes the gradient by its whole share.
-    tolerance = 2e-2 if rounding_flips_relus(paths[0], images.numpy()) else 1e-3
-    return model, paths, images.numpy(), output, upstream, gradients, tolerance
+    sources = [images, *model.trainable_weights]
+    return [g.numpy() for g in tape.gradient(output, sources, tf.constant(upstream, output.dtype))]
+
+
+def assert_gradients(model, images, weights, upstream, expected, tolerance):
+    """The parameters must be exactly the trainable weights. Their values tell which is which."""
+    parameters = {p.detach().float().numpy().tobytes(): p for p in model.parameters()}
+    sources = [images, *(parameters.pop(weight.numpy().tobytes()) for weight in weights)]
+    assert not parameters
+    model(images).backward(torch.tensor(upstream))
+    assert relative_error(images.grad, expected[0]) < tolerance
+    # A gradient that cancels, as a bias's does before a softmax, is held to the others' scale.
+    least = max(map(norm, expected[1:])) * 1e-4
+    for source, theirs in zip(sources[1:], expected[1:], strict=True):
+        assert norm(source.grad.numpy() - theirs) < tolerance * max(norm(theirs), least)
 
 
 @pytest.mark.parametrize("form", [0, 1], ids=["frozen", "SavedModel"])
 def test_a_keras_model(form, saved, tmp_path):
-    original, paths, images, output, upstream, gradients, tolerance = saved
+    original, paths, images, output, upstream, gradients, tolerance, exact = saved
     model, images = port.load(paths[form]), torch.tensor(images, requires_grad=True)
     result = model(images)
     assert relative_error(result.detach(), output) < 1e-4
 
-    # The parameters are exactly the trainable weights. Their values tell which is which.
-    parameters = {p.detach().numpy().tobytes(): p for p in model.parameters()}
-    ours = [parameters.pop(weight.numpy().tobytes()) for weight in original.trainable_weights]
-    assert not parameters
-    result.backward(torch.tensor(upstream))
-    assert relative_error(images.grad, gradients[0]) < tolerance
-    # A gradient that cancels, as a bias's does before a softmax, is held to the others' scale.
-    least = max(float(tf.norm(gradient)) for gradient in gradients[1:]) * 1e-4
-    for parameter, expected in zip(ours, gradients[1:], strict=True):
-        error = float(tf.norm(parameter.grad.numpy() - expected))
-        assert error < tolerance * max(float(tf.norm(expected)), least)
+    weights = original.trainable_weights
+    assert_gradients(model, images, weights, upstream, gradients, tolerance)
+    if exact:
+        wide = port.load(paths[form]).double(), images.detach().double().requires_grad_()
+        assert_gradients(*wide, weights, upstream, exact, 1e-3)
 
-    torch.optim.SGD(model.parameters(), 1e-3 / least * 1e-4).step()
+    torch.optim.SGD(model.parameters(), 1e-3 / max(map(norm, gradients[1:]))).step()
     with torch.no_grad():
         trained = model(images)
         assert ((trained - result) * torch.tensor(upstream)).sum() < 0

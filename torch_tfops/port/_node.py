@@ -73,7 +73,7 @@ class Node:
         """
         self.attributes_read.add(name)
         if name in self.operation.attrs:
-            return _protos.attribute_value(self.operation.attrs[name])
+            return _protos.attribute_value(self.operation.attrs[name], f"{name} of {self.name!r}")
         if default is _REQUIRED:
             raise ValueError(f"it lacks the attribute {name!r}")
         return default

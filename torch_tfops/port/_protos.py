@@ -130,7 +130,7 @@ def short_float(value: float) -> float:
     return float(str(numpy.float32(value)))
 
 
-def attribute_value(attribute: Any) -> Any:
+def attribute_value(attribute: Any, what: str) -> Any:
     """A number, string or list as in Python. Other kinds stay as they are in the message."""
     kind = attribute.WhichOneof("value")
     if kind == "list":
@@ -140,5 +140,5 @@ def attribute_value(attribute: Any) -> Any:
     if kind == "s":
         return attribute.s.decode(errors="replace")
     if kind in (None, "placeholder"):
-        raise ValueError("an attribute has no value")
+        raise PortError(f"{what} has no value: the file is corrupt")
     return short_float(attribute.f) if kind == "f" else getattr(attribute, kind)
