@@ -266,7 +266,7 @@ def assert_near(entry: Entry, output: Tensor, expected: Tensor):
 
 
 def rows(entry: Entry, device: str):
-    nhwc = torch.randn(entry.shape)
+    nhwc = torch.randn(entry.shape, device=device)
     images = nhwc.permute(0, 3, 1, 2)
     images = images.contiguous() if entry.planar else images
     output = entry.ours(images).detach()
@@ -302,12 +302,9 @@ def main():
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
     torch.manual_seed(0)
-    torch.set_default_device(options.device)
-    chosen = [
-        entry
-        for entry in entries(GPU_BATCHES if options.device == "cuda" else 1)
-        if re.search(options.pattern, entry.name)
-    ]
+    with torch.device(options.device):  # Not while timing, since it slows every call.
+        made = list(entries(GPU_BATCHES if options.device == "cuda" else 1))
+    chosen = [entry for entry in made if re.search(options.pattern, entry.name)]
     header = ["Case", "Pass", "Ours", "Floor", "TensorFlow / ours", "torch / ours"]
     print(table(header, (row for entry in chosen for row in rows(entry, options.device))))
 
