@@ -22,7 +22,7 @@ template <class T>
 void transpose_tensor(const Transpose& job) {
   constexpr int N = std::min<int>(kLanes<T>, Transpose::kLeastSide);
   constexpr int64_t kSide = 64;  // Of a block, which stays in the first-level cache.
-  const auto [first, second, read, written] = job.axes;
+  const auto first = job.axes[0], second = job.axes[1], read = job.axes[2], written = job.axes[3];
   const int64_t across = std::max<int64_t>(read.size / kSide, 1);
   const int64_t down = std::max<int64_t>(written.size / kSide, 1);
   // The last block along an axis takes the remainder too.
