@@ -23,6 +23,8 @@ _RESERVED_NAMES = {"self", "torch", "F", "tfops", "runtime", "math", "inf", "nan
 _RESERVED_NAMES |= {"getattr", "slice", "len", "sum", "all", "any"}
 
 
+_MODULE_ATTRIBUTES = set(dir(torch.nn.Module()))
+
 _AnyValue = TypeVar("_AnyValue", bound=Value)
 
 
@@ -102,7 +104,7 @@ class Builder:
             if value.slot:
                 key = value.slot.key
             else:
-                name = identifier("_".join(value.name.split("/")[-2:]), dir(torch.nn.Module()))
+                name = identifier("_".join(value.name.split("/")[-2:]), _MODULE_ATTRIBUTES)
                 key = f"constants.{self._constant_names.unique(name)}"
             self._stored[key] = value
             value.proxy = self._labeled(self._attribute(key), self.graph.operations[value.name], 0)

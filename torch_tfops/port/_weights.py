@@ -124,8 +124,8 @@ def _reader(graph: Graph, constant: Operation) -> Operation | None:
 
 def _readable_name(graph: Graph, constant: Operation) -> str:
     # A variable that was passed to a function has a name only inside it.
-    named = _reader(graph, constant) or constant
-    named = named if re.fullmatch(r"unknown(_\d+)?|\d+", constant.name) else constant
+    is_argument = re.fullmatch(r"unknown(_\d+)?|\d+", constant.name)
+    named = (_reader(graph, constant) if is_argument else None) or constant
     name = named.name.removeprefix(named.scope)
     return re.sub(r"/(read(/_\d+__cf__\d+)?|ReadVariableOp(/resource)?|resource)$", "", name)
 

@@ -11,6 +11,7 @@ from torch.fx import Proxy
 from .. import runtime
 from .._node import CONVERTERS, Node
 from .._values import Sizes
+from ..runtime._sizes import broadcast_pairs
 from .arrays import subscript
 from .elementwise import BINARY
 
@@ -62,10 +63,7 @@ def binary(node: Node, first: Sizes, second: Sizes) -> Any:
     a, b = ([sizes.value] if sizes.rank == 0 else sizes.value for sizes in (first, second))
     if not isinstance(a, list) or not isinstance(b, list):
         return Sizes(node.call(runtime.each, name, first.value, second.value), 1, dtype)
-    a, b = a * len(b) if len(a) == 1 else a, b * len(a) if len(b) == 1 else b
-    return Sizes(
-        [_apply(node, function, dtype, *pair) for pair in zip(a, b, strict=True)], 1, dtype
-    )
+    return Sizes([_apply(node, function, dtype, *pair) for pair in broadcast_pairs(a, b)], 1, dtype)
 
 
 @_rule("Neg")

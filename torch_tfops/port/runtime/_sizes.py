@@ -1,7 +1,7 @@
 """Arithmetic on shapes whose length is known only when the model runs."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 
@@ -19,8 +19,13 @@ def each(operation: str, first: Any, second: Any) -> list[Any]:
     extremes = {"larger": larger, "smaller": smaller}
     function = extremes[operation] if operation in extremes else getattr(operator, operation)
     a, b = (list(x) if isinstance(x, list | tuple) else [x] for x in (first, second))
-    a, b = a * len(b) if len(a) == 1 else a, b * len(a) if len(b) == 1 else b
-    return [function(x, y) for x, y in zip(a, b, strict=True)]
+    return [function(x, y) for x, y in broadcast_pairs(a, b)]
+
+
+def broadcast_pairs(first: list[Any], second: list[Any]) -> Iterator[tuple[Any, Any]]:
+    """A list of one item pairs with every item of the other."""
+    first = first * len(second) if len(first) == 1 else first
+    return zip(first, second * len(first) if len(second) == 1 else second, strict=True)
 
 
 def join(*lists: Sequence[Any]) -> list[Any]:
