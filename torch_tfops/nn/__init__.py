@@ -1,7 +1,9 @@
 """One layer for each op. Layers check their arguments when they are built."""
 
 from ._convolution import Conv2D, Conv2DTranspose, DepthwiseConv2D
+from ._dense import Dense
 from ._fused_conv import FusedPadConv2D, FusedResizeAndPadConv2D
+from ._normalization import BatchNormalization
 from ._resize import (
     FakeQuantizedResizeBilinear,
     QuantizedResizeBilinear,
@@ -26,11 +28,13 @@ from ._windows import ExtractGlimpse, ExtractImagePatches, MaxPool
 
 __all__ = [
     "AvgPool",
+    "BatchNormalization",
     "BatchToSpaceND",
     "CombineImagePatches",
     "Conv2D",
     "Conv2DTranspose",
     "CropAndResize",
+    "Dense",
     "DepthToSpace",
     "DepthwiseConv2D",
     "ExtractGlimpse",

@@ -9,10 +9,10 @@ from .._layout import suggest_format
 from ..ops import convolution
 from ._keras import Named
 from ._layer import keras_arguments, padding_argument
-from ._weighted import KERAS_NAMES, Convolution
+from ._weighted import KERAS_NAMES, Weighted
 
 
-class _Plain(Convolution):
+class _Plain(Weighted):
     def set_window(
         self,
         kernel_size: Ints,

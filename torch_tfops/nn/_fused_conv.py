@@ -7,10 +7,10 @@ from .._arguments import Ints, Paddings, integer, size_pair
 from ..ops.fused_conv import fused_pad_conv2d, fused_resize_and_pad_conv2d, parse, resolve_axis
 from ._keras import Named
 from ._layer import four_pairs, keras_arguments, target_size
-from ._weighted import KERAS_NAMES, Convolution
+from ._weighted import KERAS_NAMES, Weighted
 
 
-class FusedResizeAndPadConv2D(Convolution):
+class FusedResizeAndPadConv2D(Weighted):
     """The layer for `torch_tfops.fused_resize_and_pad_conv2d`, which describes most arguments.
 
     Call it as ``layer(input)``, with ``size=`` to give or override the size. ``activation`` and

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from .._arguments import Ints, Pair, flag
+from .._arguments import Ints, Pair, flag, integer
 from .._signatures import renamed
 
 _Init = TypeVar("_Init", bound=Callable[..., None])
@@ -29,8 +29,10 @@ def keras_arguments(required: int = 0, **aliases: str) -> Callable[[_Init], _Ini
         def construct(self: "Layer", *args: Any, **kwargs: Any) -> None:
             op = type(self).__name__
             trainable = flag(op, "trainable", kwargs.pop("trainable", True))
+            if "trainable" in names:
+                kwargs["trainable"] = trainable
             kwargs = renamed(op, _without_idle(op, kwargs), aliases)
-            if required and _lacks_in_channels(args, kwargs, names[:required]):
+            if required and _lacks_in_channels(args, kwargs, names, required):
                 args = None, *args
             init(self, *args, **kwargs)
             for parameter in () if trainable else self.parameters():
@@ -52,15 +54,18 @@ def _without_idle(op: str, kwargs: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in kwargs.items() if name not in (*_IGNORED, *penalties)}
 
 
-def _lacks_in_channels(args: Sequence[Any], kwargs: dict[str, Any], required: list[str]) -> bool:
+def _lacks_in_channels(
+    args: Sequence[Any], kwargs: dict[str, Any], names: list[str], count: int
+) -> bool:
     """Whether the arguments make sense only in Keras's order."""
-    count = len(required)
     if "in_channels" in kwargs or (args and args[0] is None):
         return False
+    numbers = count if names[count] == "activation" else count + 1
     return (
-        len(args) + len(kwargs.keys() & required) < count
+        len(args) + len(kwargs.keys() & names[:count]) < count
         or any(isinstance(arg, list | tuple) for arg in args[: count - 1])  # A kernel size.
-        or any(isinstance(arg, str) for arg in args[: count + 1])  # The padding.
+        # The padding, or the activation.
+        or any(isinstance(arg, str) or callable(arg) for arg in args[:numbers])
     )
 
 
@@ -70,6 +75,9 @@ class Layer(torch.nn.Module):
     def argument(self, name: str) -> object:
         """The value of a constructor argument that builds this layer again."""
         return getattr(self, name, inspect.Parameter.empty)
+
+    def optional_count(self, name: str, value: int | None) -> int | None:
+        return None if value is None else integer(type(self).__name__, name, value, 1)
 
     def extra_repr(self) -> str:
         """The arguments that differ from their defaults, so that ``repr`` reads like the call."""

@@ -1,4 +1,4 @@
-"""What the layers that own a filter share."""
+"""What the layers that own a filter or a matrix share."""
 
 from typing import Any, ClassVar, TypeVar
 
@@ -12,7 +12,7 @@ from ..ops._weights import check_bias
 from ._keras import ACTIVATIONS, Named, initialize, parse_activation, parse_initializer
 from ._layer import Layer
 
-_Self = TypeVar("_Self", bound="Convolution")
+_Self = TypeVar("_Self", bound="Weighted")
 
 # Keras's names for the arguments.
 KERAS_NAMES = {
@@ -27,7 +27,7 @@ class _Weight(Tensor):
     """A view of a filter, on which the usual lines for an ``nn.Conv2d``'s weight take effect."""
 
     __torch_function__ = Parameter.__torch_function__  # Results are plain tensors.
-    layer: "Convolution"
+    layer: "Weighted"
 
     @property
     def data(self) -> Tensor:
@@ -41,24 +41,27 @@ class _Weight(Tensor):
 
     @property
     def grad(self) -> Tensor | None:  # type: ignore[override]
-        grad = self.layer.filter.grad
+        grad = self.layer._kernel.grad
         return None if grad is None else self.layer.in_torch_order(grad)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.detach().__reduce_ex__(protocol)
 
 
-class Convolution(Layer):
+class Weighted(Layer):
     """A layer with a contiguous ``filter`` in TensorFlow's shape, and maybe a ``bias``."""
 
     # The constructor's arguments that give the filter's last two sizes.
     depth_arguments: ClassVar[tuple[str, str]] = ("in_channels", "out_channels")
 
+    kernel_name: ClassVar[str] = "filter"
+    spatial_rank: ClassVar[int] = 2
+
     filter: Parameter
     bias: Parameter | None
     in_channels: int | None  # None until the first input or `load_state_dict` shows it.
     out_channels: int
-    kernel_size: tuple[int, int]
+    kernel_size: tuple[int, ...]
     data_format: str
 
     def add_weights(
@@ -77,12 +80,15 @@ class Convolution(Layer):
         dtype = None if dtype is None else dtype_of(op, "dtype", dtype, FLOATS)
         has_bias = flag(op, "bias", bias)
         shapes = (None, None) if self.in_channels is None else self._shapes(self.in_channels)
-        self.filter = _empty(shapes[0], device, dtype)
-        self.register_parameter("bias", _empty(shapes[1], device, dtype) if has_bias else None)
+        self.register_parameter(self.kernel_name, empty_parameter(shapes[0], device, dtype))
+        biases = empty_parameter(shapes[1], device, dtype) if has_bias else None
+        self.register_parameter("bias", biases)
         self.reset_parameters()
 
-    def optional_count(self, name: str, value: int | None) -> int | None:
-        return None if value is None else integer(type(self).__name__, name, value, 1)
+    @property
+    def _kernel(self) -> Tensor:
+        kernel: Tensor = getattr(self, self.kernel_name)
+        return kernel
 
     def depths(self, in_channels: int) -> tuple[int, int, int]:
         """The filter's last two sizes, and the bias's."""
@@ -96,15 +102,15 @@ class Convolution(Layer):
     def _build(self, in_channels: int) -> None:
         shapes = self._shapes(integer(type(self).__name__, "in_channels", in_channels, 1))
         self.in_channels = in_channels
-        for weights, shape in zip((self.filter, self.bias), shapes, strict=True):
+        for weights, shape in zip((self._kernel, self.bias), shapes, strict=True):
             if isinstance(weights, UninitializedParameter):
                 weights.materialize(shape)
         self.reset_parameters()
 
     def build_for(self, input: Tensor) -> None:
         """Make the weights of a layer that was given no ``in_channels``, as Keras does."""
-        check_tensor(type(self).__name__, "input", input, 4, None)
-        self._build(int(input.shape[3 if self.data_format == "NHWC" else 1]))
+        check_tensor(type(self).__name__, "input", input, self.spatial_rank + 2, None)
+        self._build(int(input.shape[-1 if self.data_format.endswith("C") else 1]))
 
     def activated(self, output: Tensor) -> Tensor:
         if (activation := self.activation) is None:
@@ -112,12 +118,12 @@ class Convolution(Layer):
         return (ACTIVATIONS[activation] if isinstance(activation, str) else activation)(output)
 
     def in_torch_order(self, filter: Tensor) -> Tensor:
-        return filter.permute(3, 2, 0, 1)
+        return filter.permute(-1, -2, *range(self.spatial_rank))
 
     @property
     def weight(self) -> Tensor:
         """A view of ``filter`` with the axes of torch's own layer, as ``torch.nn.init`` expects."""
-        view = self.in_torch_order(self.filter)
+        view = self.in_torch_order(self._kernel)
         if torch.compiler.is_compiling() or type(view) is not Tensor:
             return view
         weight = view.as_subclass(_Weight)
@@ -136,17 +142,18 @@ class Convolution(Layer):
                 defaults to the filter's.
         """
         op = cls.__name__
-        weights = {"filter": _as_tensor(op, "filter", filter, 4)}
-        height, width, third, fourth = weights["filter"].shape
+        kernel = as_weights(op, cls.kernel_name, filter, cls.spatial_rank + 2)
+        weights = {cls.kernel_name: kernel}
+        *taps, third, fourth = kernel.shape
         third *= integer(op, "groups", arguments.get("groups", 1), 1)
-        settled = dict(zip(cls.depth_arguments, (third, fourth), strict=True))
-        settled |= {"kernel_size": (height, width), "bias": bias is not None}  # type: ignore[dict-item]
+        settled: dict[str, Any] = dict(zip(cls.depth_arguments, (third, fourth), strict=True))
+        settled |= {"bias": bias is not None} | ({"kernel_size": tuple(taps)} if taps else {})
         given = {KERAS_NAMES.get(name, name): value for name, value in arguments.items()}
-        layer = cls(**{"dtype": weights["filter"].dtype, **settled, **given})
-        if layer.filter.shape != weights["filter"].shape or (layer.bias is None) != (bias is None):
+        layer = cls(**{"dtype": kernel.dtype, **settled, **given})
+        if layer._kernel.shape != kernel.shape or (layer.bias is None) != (bias is None):
             raise ValueError(f"{op}: the weights give {settled}, which contradicts {arguments}")
         if layer.bias is not None:
-            weights["bias"] = _as_tensor(op, "bias", bias, 1)
+            weights["bias"] = as_weights(op, "bias", bias, 1)
             check_bias(op, weights["bias"], len(layer.bias))
         layer.load_state_dict(weights, strict=False)  # An activation may have weights of its own.
         return layer
@@ -155,7 +162,7 @@ class Convolution(Layer):
     def reset_parameters(self) -> None:
         """Draw the weights anew from the layer's initializers."""
         if self.in_channels is not None:
-            initialize(self.kernel_initializer, self.filter, self.in_torch_order(self.filter))
+            initialize(self.kernel_initializer, self._kernel, self.in_torch_order(self._kernel))
             if self.bias is not None:
                 initialize(self.bias_initializer, self.bias, self.bias)
 
@@ -163,9 +170,10 @@ class Convolution(Layer):
         return self.bias is not None if name == "bias" else super().argument(name)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        filter = state.get(f"{prefix}filter")
-        if self.in_channels is None and isinstance(filter, Tensor) and filter.ndim == 4:
-            depth = filter.shape[2 + self.depth_arguments.index("in_channels")]
+        filter = state.get(prefix + self.kernel_name)
+        rank = self.spatial_rank
+        if self.in_channels is None and isinstance(filter, Tensor) and filter.ndim == rank + 2:
+            depth = filter.shape[rank + self.depth_arguments.index("in_channels")]
             self._build(depth * getattr(self, "groups", 1))
         super()._load_from_state_dict(state, prefix, *args)
         make_contiguous(self)  # With `assign=True`, the stored strides are kept.
@@ -178,13 +186,13 @@ class Convolution(Layer):
             make_contiguous(self)
 
 
-def _empty(shape: tuple[int, ...] | None, device: Any, dtype: torch.dtype | None) -> Any:
+def empty_parameter(shape: tuple[int, ...] | None, device: Any, dtype: torch.dtype | None) -> Any:
     if shape is None:
         return UninitializedParameter(device=device, dtype=dtype)  # type: ignore[call-arg]
     return Parameter(torch.empty(shape, device=device, dtype=dtype))
 
 
-def _as_tensor(op: str, name: str, weights: Any, rank: int) -> Tensor:
+def as_weights(op: str, name: str, weights: Any, rank: int) -> Tensor:
     tensor = weights if isinstance(weights, Tensor) else copy_as_tensor(weights)
     check_tensor(op, name, tensor, rank, FLOATS)
     return tensor

@@ -1,0 +1,142 @@
+"""Keras's batch normalization layer."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter, UninitializedBuffer
+
+from .._arguments import FLOATS, LIMIT, dtype_of, flag, integer, real
+from ..ops._batch_norm import OP, batch_norm, channels_of
+from ._keras import Named, initialize, parse_initializer
+from ._layer import Layer, keras_arguments
+from ._weighted import as_weights, empty_parameter
+
+_WEIGHTS = ("gamma", "beta", "moving_mean", "moving_variance")  # In Keras's order.
+
+
+class BatchNormalization(Layer):
+    """Normalize each channel of a tensor of any rank, as Keras's layer does.
+
+    In training it uses the batch's mean and variance, and after ``eval()`` their moving averages.
+
+    Args:
+        in_channels: The size of ``axis``. Without it, the first input settles it.
+        axis: Where the channels are.
+        momentum: The share of each moving average that a step keeps. It is one minus torch's.
+        epsilon: Added to the variance.
+        center: Whether to add ``beta``.
+        scale: Whether to multiply by ``gamma``.
+        unbiased: Whether the moving variance has Bessel's correction. Keras 3's has none; torch's,
+            FusedBatchNorm's and, on images, Keras 2's have.
+        trainable: False freezes the weights, and uses the moving averages in training too.
+
+    >>> layer = BatchNormalization(momentum=0.5)
+    >>> layer(torch.tensor([[1.0], [5.0]])).detach().flatten()
+    tensor([-0.9999,  0.9999])
+    >>> layer.moving_mean, layer.moving_variance
+    (tensor([1.5000]), tensor([2.5000]))
+    """
+
+    gamma: Parameter | None
+    beta: Parameter | None
+    moving_mean: Tensor
+    moving_variance: Tensor
+
+    @keras_arguments()
+    def __init__(
+        self,
+        in_channels: int | None = None,
+        *,
+        axis: int = -1,
+        momentum: float = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Named = "zeros",
+        gamma_initializer: Named = "ones",
+        moving_mean_initializer: Named = "zeros",
+        moving_variance_initializer: Named = "ones",
+        unbiased: bool = False,
+        trainable: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_channels = self.optional_count("in_channels", in_channels)
+        self.axis = integer(OP, "axis", axis, -LIMIT)
+        self.momentum, self.epsilon = real(OP, "momentum", momentum), real(OP, "epsilon", epsilon)
+        if not 0 <= self.momentum <= 1:
+            raise ValueError(f"{OP}: momentum must be from 0 to 1, got {momentum}")
+        if not self.epsilon >= 0:
+            raise ValueError(f"{OP}: epsilon must be at least 0, got {epsilon}")
+        self.center, self.scale = flag(OP, "center", center), flag(OP, "scale", scale)
+        self.unbiased, self.trainable = flag(OP, "unbiased", unbiased), trainable
+        initializers = (
+            gamma_initializer,
+            beta_initializer,
+            moving_mean_initializer,
+            moving_variance_initializer,
+        )
+        for name, initializer in zip(_WEIGHTS, initializers, strict=True):
+            argument = f"{name}_initializer"
+            setattr(self, argument, parse_initializer(OP, argument, initializer))
+
+        shape = None if self.in_channels is None else (self.in_channels,)
+        dtype = None if dtype is None else dtype_of(OP, "dtype", dtype, FLOATS)
+        for name, present in (("gamma", self.scale), ("beta", self.center)):
+            weights = empty_parameter(shape, device, dtype) if present else None
+            self.register_parameter(name, weights)
+        place: dict[str, Any] = {"device": device, "dtype": dtype}
+        for name in _WEIGHTS[2:]:
+            average = UninitializedBuffer(**place) if shape is None else torch.empty(shape, **place)
+            self.register_buffer(name, average)
+        self.reset_parameters()
+
+    def _weights(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _WEIGHTS if getattr(self, name) is not None}
+
+    @torch.inference_mode(False)  # Weights that are made in that mode could never be trained.
+    def _build(self, in_channels: int) -> None:
+        self.in_channels = integer(OP, "in_channels", in_channels, 1)
+        for weights in self._weights().values():
+            weights.materialize((in_channels,))
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Set the weights and the moving averages anew from the layer's initializers."""
+        for name, weights in self._weights().items() if self.in_channels else ():
+            initialize(getattr(self, f"{name}_initializer"), weights, weights)
+
+    @classmethod
+    def from_tensorflow(cls, *weights: Any, **arguments: Any) -> "BatchNormalization":
+        """Build a layer that holds copies of ``keras_layer.get_weights()``.
+
+        ``arguments`` are the constructor's. ``center`` and ``scale`` say which weights are given.
+        """
+        tensors = [as_weights(OP, "weights", each, 1) for each in weights]
+        if not tensors or any(tensor.shape != tensors[0].shape for tensor in tensors):
+            shapes = [list(tensor.shape) for tensor in tensors]
+            raise ValueError(f"{OP}: weights must be vectors of one length, got shapes {shapes}")
+        layer = cls(len(tensors[0]), **{"dtype": tensors[0].dtype, **arguments})
+        names = list(layer._weights())
+        if len(names) != len(tensors):
+            raise ValueError(f"{OP}: weights must be {names}, got {len(tensors)} arrays")
+        layer.load_state_dict(dict(zip(names, tensors, strict=True)))
+        return layer
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        mean = state.get(f"{prefix}moving_mean")
+        if self.in_channels is None and isinstance(mean, Tensor) and mean.ndim == 1:
+            self._build(len(mean))
+        super()._load_from_state_dict(state, prefix, *args)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.in_channels is None:
+            self._build(int(channels_of(input, self.axis)))
+        weights = self.gamma, self.beta, self.moving_mean, self.moving_variance
+        training = self.training and self.trainable
+        return batch_norm(
+            input, *weights, self.axis, training, self.momentum, self.epsilon, self.unbiased
+        )
