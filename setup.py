@@ -48,6 +48,7 @@ def files(pattern: str) -> list[str]:
 
 
 OPS = files("ops/*.cpp")
+CPU_OPS = files("ops/cpu/*.cpp")
 DISPATCH = "csrc/cpu/dispatch.cpp"
 CPU_KERNELS = [path for path in files("cpu/*.cpp") if path != DISPATCH]
 CUDA_KERNELS = files("cuda/*.cu")
@@ -57,7 +58,7 @@ def library(name: str, sources: list[str], **options: object) -> Extension:
     return cpp_extension.CppExtension(
         f"torch_tfops.{name}",
         [*OPS, *sources],
-        depends=[*files("*/*"), "setup.py"],
+        depends=[*files("*/*.*"), *CPU_OPS, "setup.py"],
         include_dirs=[os.path.abspath("csrc")],
         py_limited_api=True,
         **options,
@@ -161,7 +162,10 @@ class Build(cpp_extension.BuildExtension):
 
 if __name__ == "__main__":
     setup(
-        ext_modules=[library("_cpu", [DISPATCH], extra_compile_args=HOST_FLAGS), *cuda_libraries()],
+        ext_modules=[
+            library("_cpu", [*CPU_OPS, DISPATCH], extra_compile_args=HOST_FLAGS),
+            *cuda_libraries(),
+        ],
         cmdclass={"build_ext": Build},
         options={"bdist_wheel": {"py_limited_api": "cp310"}},
     )

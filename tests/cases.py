@@ -11,6 +11,16 @@ FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.uint8, torch.int8, torch.uint16, torch.int16, torch.int32, torch.int64]
 LAYOUTS = ["NHWC", "NCHW", "channels_last"]
 GRIDS = [(False, False), (True, False), (False, True)]
+METHODS = [
+    "bilinear",
+    "nearest",
+    "bicubic",
+    "area",
+    "lanczos3",
+    "lanczos5",
+    "gaussian",
+    "mitchellcubic",
+]
 # Around every vector width, which is what picks a kernel's method.
 CHANNELS = [1, 1, 2, 3, 3, 4, 5, 7, 8, 12, 16, 17, 21, 32, 40, 64, 70]
 
@@ -45,14 +55,19 @@ class Case:
         arguments = dict(self.items()) | replaced
         images = arguments.pop("images")
         if layout != "NHWC":
-            arguments = {name: to_nchw(value) for name, value in arguments.items()}
-            memory = torch.contiguous_format if layout == "NCHW" else torch.channels_last
-            images = images.permute(0, 3, 1, 2).contiguous(memory_format=memory)
-            if self.op != "mirror_pad":
-                arguments["data_format"] = "NCHW"
+            images = (
+                images.movedim(-1, 1).contiguous()
+                if layout == "NCHW"
+                else images.contiguous().movedim(-1, 1)
+            )
+            if self.op.startswith("fake_quant_"):  # These know no layouts, and get other strides.
+                images, layout = images.movedim(1, -1), "NHWC"
+            else:
+                arguments = {name: to_nchw(value, images.ndim) for name, value in arguments.items()}
+                arguments |= {} if self.op == "mirror_pad" else {"data_format": "channels_first"}
         result = getattr(tfops, self.op)(images, **arguments)
         result = result[self.output] if isinstance(result, tuple) else result
-        return result if layout == "NHWC" else result.permute(0, 2, 3, 1)
+        return result if layout == "NHWC" else result.movedim(1, -1)
 
     def run(self, layout="NHWC", device="cpu"):
         """The result without gradients and with them, and the gradients for `upstream`."""
@@ -66,10 +81,10 @@ class Case:
         return plain, result.detach().cpu(), [gradient.cpu() for gradient in gradients]
 
 
-def to_nchw(value):
-    """Every list of four is in the order of the data format."""
-    is_four = isinstance(value, list) and len(value) == 4
-    return [value[axis] for axis in (0, 3, 1, 2)] if is_four else value
+def to_nchw(value, ndim=4):
+    """Every list with an entry for each dimension is in the order of the data format."""
+    is_whole = isinstance(value, list) and len(value) == ndim
+    return [value[0], value[-1], *value[1:-1]] if is_whole else value
 
 
 def upstream(result):
@@ -368,7 +383,7 @@ def normalization(seed):
     rng = random.Random(seed)
     arguments = {
         "depth_radius": rng.choice([0, 1, 2, 4, 5, 11]),
-        "beta": rng.choice([0.5, 0.75, 1]),
+        "beta": rng.choice([0.5, 0.75, 1, 0.6]),
     }
     arguments |= {"bias": rng.uniform(1, 2), "alpha": rng.choice([1e-4, 0.1, 1])}
     return Case("local_response_normalization", random_images(rng, torch.float32, 6), arguments)
@@ -381,15 +396,136 @@ def combined(seed):
     return Case("combine_image_patches", images, case.arguments | options)
 
 
+def tf_resize(seed):
+    rng = random.Random(seed)
+    images = random_images(rng, rng.choice([torch.float32] * 3 + [torch.uint8]), 16)
+    size = target_size(rng, images)
+    arguments = {"size": size, "method": METHODS[seed % 8], "antialias": seed % 32 >= 8}
+    shares = [m / n for m, n in zip(size, images.shape[1:3], strict=True)]
+    keeps_a_pixel = min(shares) * min(images.shape[1:3]) > 1
+    arguments["preserve_aspect_ratio"] = keeps_a_pixel and rng.random() < 0.3
+    return Case("resize", images, arguments)
+
+
+def with_pad(seed):
+    case, rng = tf_resize(seed), random.Random(seed)
+    height, width = case.images.shape[1:3]
+    least = 2 * max(height, width) // min(height, width)  # So that the narrow side keeps a pixel.
+    arguments = {f"target_{side}": least + rng.randrange(40) for side in ("height", "width")}
+    arguments |= {name: case.arguments[name] for name in ("method", "antialias")}
+    return Case("resize_with_pad", case.images, arguments)
+
+
+def crop_or_pad(seed):
+    rng = random.Random(seed)
+    images = random_images(rng, rng.choice([*FLOATS, torch.uint8, torch.int64]), 12)
+    arguments = {f"target_{side}": rng.randint(1, 20) for side in ("height", "width")}
+    return Case("resize_with_crop_or_pad", images, arguments)
+
+
+def central(seed):
+    fraction = random.Random(seed).choice([1.0, 0.875, 0.8, 0.6, 0.5, 1 / 3, 0.1, 0.01])
+    return Case("central_crop", crop_or_pad(seed).images, {"central_fraction": fraction})
+
+
+def fake_quant(seed):
+    rng = random.Random(seed)
+    images = random_images(rng, torch.float32, 8)
+    if rng.random() < 0.5:
+        images = (images * 16).round() / 16  # Ties, where the steps are as round.
+
+    def ends():
+        low, width = rng.uniform(-2, 0.5), rng.uniform(0.1, 3)
+        return rng.choice([(low, low + width)] * 4 + [(0.0, 0.0), (-1.0, 0.875), (-3.0, 3.0)])
+
+    form = ["vars", "vars_per_channel", "vars", "vars_per_channel", "args"][seed % 5]
+    low, high = ends()
+    if form == "vars_per_channel":
+        low, high = zip(*(ends() for _ in range(images.shape[3])), strict=True)
+    elif form == "args":
+        low, high = -abs(low) - 0.25, abs(high)
+    arguments = {"min": low, "max": high, "num_bits": rng.choice([2, 4, 4, 8, 8, 16])}
+    arguments["narrow_range"] = rng.random() < 0.3
+    return Case(f"fake_quant_with_min_max_{form}", images, arguments)
+
+
+def random_windows(rng, rank, dtype, windows):
+    """Signals or volumes; a window and strides, as TensorFlow lists them; and a padding."""
+    longest = rng.choice([30, 30, 1500] if rank == 1 else [6, 6, 12])
+    lengths = [rng.randint(1, longest) for _ in range(rank)]
+    tensor = random_tensor(rng, (rng.randint(1, 3), *lengths, rng.choice(CHANNELS)), dtype)
+    window = [rng.choice(windows) for _ in lengths]
+    strides = window if rng.random() < 0.3 else [rng.choice([1, 1, 2, 2, 3]) for _ in lengths]
+    fits = all(k <= n for k, n in zip(window, lengths, strict=True))
+    padding = rng.choice(["SAME", "VALID"]) if fits else "SAME"
+    return tensor, [1, *window, 1], [1, *strides, 1], padding
+
+
+def pooling_along(op, rank, dtypes):
+    def generate(seed):
+        rng = random.Random(seed)
+        windows = [1, 2, 2, 3, 3, 4, 7] + [12, 40, 300] * (rank == 1)
+        tensor, *window = random_windows(rng, rank, rng.choice(dtypes), windows)
+        if op == "max_pool" and tensor.is_floating_point() and rng.random() < 0.4:
+            tensor = tensor.round() + 0  # Ties. Which zero MaxPool3D takes is not defined.
+        arguments = dict(zip(["ksize", "strides", "padding"], window, strict=True))
+        return Case(f"{op}{rank}d", tensor, arguments)
+
+    generate.__name__ = f"{op}{rank}d"
+    return generate
+
+
+signal_pooling = pooling_along("max_pool", 1, [*FLOATS, torch.float32, torch.uint8, torch.int32])
+volume_pooling = pooling_along("max_pool", 3, [torch.float32] * 4 + [torch.bfloat16])
+signal_average = pooling_along("avg_pool", 1, [torch.float32, torch.float32, torch.float64])
+volume_average = pooling_along("avg_pool", 3, [torch.float32])
+
+
+def volume_patches(seed):
+    rng = random.Random(seed)
+    dtype = rng.choice([*FLOATS, torch.float32, torch.uint8, torch.int64])
+    tensor, *window = random_windows(rng, 3, dtype, [1, 2, 2, 3, 3, 4])
+    arguments = dict(zip(["ksizes", "strides", "padding"], window, strict=True))
+    return Case("extract_volume_patches", tensor[..., :17].contiguous(), arguments)
+
+
+def convolution_along(rank, transposes):
+    def generate(seed):
+        rng = random.Random(seed)
+        tensor, taps, strides, padding = random_windows(rng, rank, torch.float32, [1, 2, 3, 3, 4])
+        dilations, depth = [1] * (rank + 2), tensor.shape[-1]
+        if rng.random() < 0.3:
+            strides, padding = dilations, "SAME"
+            dilations = [1, *(rng.randint(1, 3) for _ in range(rank)), 1]
+        groups = 1 if transposes else rng.choice([g for g in (1, 1, 2, 3) if depth % g == 0])
+        shape = (*taps[1:-1], depth // groups, groups * rng.choice([1, 2, 3, 8]))
+        filter = random_tensor(rng, shape, torch.float32)
+        bias = random_tensor(rng, (depth if transposes else shape[-1],), torch.float32)
+        arguments = {
+            "filter": filter,
+            "strides": strides,
+            "padding": padding,
+            "dilations": dilations,
+        }
+        case = Case(f"conv{rank}d", tensor, arguments)
+        if transposes:
+            grad = random_tensor(rng, case.call().shape, torch.float32)
+            case = Case(f"{case.op}_transpose", grad, arguments | {"output_shape": [*tensor.shape]})
+        case.arguments["bias"] = rng.choice([None, bias])
+        return case
+
+    generate.__name__ = f"conv{rank}d" + "_transpose" * transposes
+    return generate
+
+
 # Those that must match bit for bit, those that sum on their own, and those that use a convolution.
 EXACT = [patches, pooling, resize, glimpse, fake_quantized, bilinear, nearest, mirror, argmax]
-EXACT += [channel_pooling, to_depth, from_depth, to_batch, from_batch]
-SUMS = [bicubic, area, average, crops, normalization, combined]
+EXACT += [channel_pooling, to_depth, from_depth, to_batch, from_batch, crop_or_pad, central]
+EXACT += [fake_quant, signal_pooling, volume_pooling, volume_patches]
+SUMS = [bicubic, area, average, crops, normalization, combined, tf_resize, with_pad]
+SUMS += [signal_average, volume_average]
 CONVOLUTIONS = [fused, fused_pad, convolution, depthwise, transposed]
+CONVOLUTIONS += [convolution_along(rank, back) for rank in (1, 3) for back in (False, True)]
 GENERATORS = [*EXACT, *SUMS, *CONVOLUTIONS]
-# The others are made of torch's ops alone, which are the same on every instruction set.
-NATIVE = [
-    g
-    for g in GENERATORS
-    if g not in (to_depth, from_depth, to_batch, from_batch, normalization, *CONVOLUTIONS[2:])
-]
+# The others add only torch's ops, which are the same on every instruction set.
+NATIVE = [g for g in GENERATORS if g not in (crop_or_pad, central, with_pad, *CONVOLUTIONS[2:])]

@@ -38,6 +38,8 @@ def native_calls(case, layout):
         yield op, args
         if op is OPS.scatter_winners.default:
             yield OPS.gather_winners, (op(*args), *args[1:])
+        elif op is OPS.volume_sum_adjoint.default:
+            yield OPS.volume_sum, (op(*args), *args[1:])
         elif op is OPS.fused_conv_backward.default and layout == "NHWC":
             yield OPS.resample_adjoint, (args[0], *args[5:7])
             yield OPS.resample, (OPS.resample_adjoint(args[0], *args[5:7]), *args[5:7])
@@ -55,6 +57,19 @@ def native_calls(case, layout):
         elif op is OPS.fake_quantized_resize.default:
             yield OPS.quantize, (*args[:3], torch.int32, args[3], False, False)
             yield OPS.dequantize, (args[0].int(), *args[1:4], False)
+
+
+def suppressions(rng):
+    count, classes = rng.choice([0, 1, 5, 70, 200]), rng.randint(1, 3)
+    boxes = cases.random_tensor(rng, (2, count, rng.choice([1, classes]), 4), torch.float32)
+    scores = cases.random_tensor(rng, (2, count, classes), torch.float32).round()
+    values = [torch.nan, torch.inf, -torch.inf]
+    boxes, scores = (cases.sprinkle(rng, t, values, rng.choice([0, 0.1])) for t in (boxes, scores))
+    single = boxes[0, :, 0], scores[0, :, 0], 70, 0.3, -1.5, rng.choice([0.0, 1e-45, 0.5])
+    yield tfops.non_max_suppression_with_scores, single
+    yield OPS.suppress, single
+    yield tfops.combined_non_max_suppression, (boxes, scores, 70, 20, 0.3, -1.5, False, True)
+    yield OPS.suppress_by_class, (boxes, scores, 70, 20, 0.3, -1.5, True)
 
 
 def correlations(images, filter):
@@ -115,10 +130,11 @@ def calls(rng):
         def public(images, *values, case=case, layout=layout):
             arguments = dict(zip(case.arguments, values, strict=True))
             cases.Case(case.op, images, arguments, case.output).run(
-                layout if images.ndim == 4 else "NHWC"
+                layout if images.ndim > 2 else "NHWC"
             )
 
         targets = [(public, [value for _, value in case.items()]), *native_calls(case, layout)]
+        targets += suppressions(rng) if seed % 10 == 0 else []
         for function, args in targets * 6:
             for _ in range(rng.choice([1, 1, 2, 3])):
                 args = mutated(rng, list(args))

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import torch
 
+import torch_tfops as tfops
 from torch_tfops import nn
 
 CHANNELS = 4
+KERAS = {"NHWC": "channels_last", "NCHW": "channels_first"}
 SEVERAL_RESULTS = (nn.QuantizedResizeBilinear, nn.MaxPoolWithArgmax)
 
 
@@ -20,7 +22,47 @@ class Model(torch.nn.Module):
 
     def forward(self, images, places=None):
         result = self.layer(*self.arguments(self.layer, images, places))
-        return result[0] if isinstance(self.layer, SEVERAL_RESULTS) else result
+        if isinstance(self.layer, SEVERAL_RESULTS):
+            return result[0]
+        if self.arguments in (_as_signals, _as_volumes):
+            dim = _first_spatial(self.layer)
+            is_signal = self.arguments is _as_signals
+            return result.unsqueeze(dim) if is_signal else result.flatten(dim, dim + 1)
+        return result
+
+
+class Call(torch.nn.Module):
+    """Stands in for the layer of a function that has none."""
+
+    def __init__(self, name, *arguments, **keywords):
+        super().__init__()
+        self.name, self.arguments, self.keywords = name, arguments, keywords
+
+    def __repr__(self):
+        return f"Call({self.name!r}, *{self.arguments}, **{self.keywords})"
+
+    def forward(self, images):
+        return getattr(tfops, self.name)(images, *self.arguments, **self.keywords)
+
+
+def _first_spatial(layer):
+    return 2 if layer.data_format.startswith("NC") else 1
+
+
+def _widened(layer, images):
+    """Pooling has a kernel of its own for 8 channels and more."""
+    dim = 1 if _first_spatial(layer) == 2 else -1
+    return images if hasattr(layer, "filter") else torch.cat([images, -images], dim)
+
+
+def _as_signals(layer, images, places):
+    return (_widened(layer, images).flatten(_first_spatial(layer), _first_spatial(layer) + 1),)
+
+
+def _as_volumes(layer, images, places):
+    slices = _widened(layer, images).unsqueeze(_first_spatial(layer))
+    others = torch.zeros_like(slices) if hasattr(layer, "filter") else slices * -0.5
+    return (torch.cat([others, slices, others * 4], _first_spatial(layer)),)
 
 
 def _images(layer, images, places):
@@ -59,6 +101,7 @@ class Entry:
     places: int = 0  # How many numbers say where to look in each image.
     native: bool = True  # Whether it has ops of its own, or only torch's.
     smooth: bool = True  # Whether finite differences give its derivative.
+    any_size: bool = True  # Whether one graph serves every height and width.
 
     def __str__(self):
         return self.name
@@ -169,27 +212,64 @@ ENTRIES = [
         native=False,
     ),
     Entry("fused_pad", lambda f: nn.FusedPadConv2D(CHANNELS, 2, 3, _pads(f), data_format=f)),
-    Entry("from_depth", lambda f: nn.DepthToSpace(2, data_format=f), native=False),
-    Entry("to_depth", lambda f: nn.SpaceToDepth(2, data_format=f), _doubled, native=False),
+    Entry("from_depth", lambda f: nn.DepthToSpace(2, data_format=f)),
+    Entry("to_depth", lambda f: nn.SpaceToDepth(2, data_format=f), _doubled),
     Entry(
         "to_batch",
         lambda f: nn.SpaceToBatchND([2], [[1, 1]], data_format=f),
         _doubled,
-        native=False,
     ),
     Entry(
         "from_batch",
         lambda f: nn.BatchToSpaceND([2], [[1, 0]], data_format=f),
         _doubled,
-        native=False,
     ),
     Entry("crops", lambda f: nn.CropAndResize((3, 4), data_format=f), _with_boxes, 4),
-    Entry(
-        "lrn", lambda f: nn.LocalResponseNormalization(depth_radius=2, data_format=f), native=False
-    ),
+    Entry("lrn", lambda f: nn.LocalResponseNormalization(depth_radius=2, data_format=f)),
     Entry(
         "combine",
         lambda f: nn.CombineImagePatches(1, 2, (1, 2), 1, "VALID", data_format=f),
         _as_patches,
+    ),
+    Entry("signal_pool", lambda f: nn.MaxPool1D(3, 2, "SAME", KERAS[f]), _as_signals),
+    Entry("signal_average", lambda f: nn.AvgPool1D(3, 2, "SAME", KERAS[f]), _as_signals),
+    Entry("volume_pool", lambda f: nn.MaxPool3D((2, 3, 2), 2, "SAME", KERAS[f]), _as_volumes),
+    Entry("volume_average", lambda f: nn.AvgPool3D((2, 3, 2), 2, "SAME", KERAS[f]), _as_volumes),
+    Entry(
+        "volume_patches",
+        lambda f: nn.ExtractVolumePatches((2, 1, 2), 2, "SAME", data_format=KERAS[f]),
+        _as_volumes,
+    ),
+    Entry(
+        "signal_conv",
+        lambda f: nn.Conv1D(CHANNELS, 3, 3, 2, "SAME", data_format=KERAS[f]),
+        _as_signals,
+    ),
+    Entry(
+        "volume_conv",
+        lambda f: nn.Conv3D(CHANNELS, 3, (2, 3, 2), 2, "SAME", data_format=KERAS[f]),
+        _as_volumes,
+        native=False,
+    ),
+    Entry(
+        "volume_transposed",
+        lambda f: nn.Conv3DTranspose(
+            CHANNELS, 2, (3, 2, 3), (1, 1, 2), "SAME", data_format=KERAS[f]
+        ),
+        _as_volumes,
+        native=False,
+    ),
+    Entry("lanczos", lambda f: nn.Resize((5, 6), method="lanczos3", antialias=True, data_format=f)),
+    Entry("with_pad", lambda f: Call("resize_with_pad", 7, 8, data_format=f), any_size=False),
+    Entry(
+        "crop_or_pad", lambda f: Call("resize_with_crop_or_pad", 5, 30, data_format=f), native=False
+    ),
+    Entry("central", lambda f: Call("central_crop", 0.5, data_format=f), native=False),
+    Entry("fake_quant", lambda f: Call("fake_quant_with_min_max_vars", -1, 1), smooth=False),
+    Entry(
+        "smooth_glimpse",
+        lambda f: nn.ExtractGlimpse((3, 4), noise="zero", data_format=f, method="bilinear"),
+        _with_offsets,
+        2,
     ),
 ]

@@ -193,7 +193,7 @@ def plus(result, bias):
 
 def dilated(filter, dilations):
     """The filter with zeros between its taps. TensorFlow's CPU gradients know no dilations."""
-    for axis in (0, 1):
+    for axis in range(len(filter.shape) - 2):
         taps, rate = filter.shape[axis], dilations[axis + 1]
         spread = tf.one_hot(tf.range(taps) * rate, (taps - 1) * rate + 1)
         filter = tf.experimental.numpy.moveaxis(
@@ -222,10 +222,6 @@ def depthwise_conv2d(images, filter, bias, strides, padding, dilations):
             tf.nn.depthwise_conv2d(images, filter, strides, padding, dilations=dilations[1:3]),
         )
     return plus(chain, bias)
-
-
-def conv2d_transpose(images, filter, bias, dilations, **arguments):
-    return plus(tf.nn.conv2d_transpose(images, dilated(filter, dilations), **arguments), bias)
 
 
 def fused_pad_conv2d(images, filter, bias, **arguments):
@@ -274,6 +270,121 @@ def combine_image_patches(images, size, reduction, **arguments):
         patches = extract_image_patches(zeros, **arguments)
     counts = tf.maximum(tape.gradient(patches, zeros), 1)
     return tape.gradient(patches, zeros, images) / (counts if reduction == "mean" else 1)
+
+
+def resize(images, size, method, **arguments):
+    value = tf.image.resize(images, size, method, **arguments)
+    if method != "area":
+        return value
+    return with_gradient_of(resize_area(images, value.shape[1:3]), value)
+
+
+def resize_with_pad(images, method, **arguments):
+    value = tf.image.resize_with_pad(images, method=method, **arguments)
+    if method != "area":
+        return value
+    # That method has no gradient. Resizing ones shows where the padding starts.
+    inside = tf.where(tf.image.resize_with_pad(tf.ones_like(images), **arguments)[0, ..., 0] > 0)
+    corner, size = inside[0].numpy(), (inside[-1] - inside[0] + 1).numpy()
+    chain = tf.image.pad_to_bounding_box(resize_area(images, size), *corner, *value.shape[1:3])
+    return with_gradient_of(chain, value)
+
+
+def passing_first(op):
+    return lambda images, **arguments: op(images, **arguments)
+
+
+resize_with_crop_or_pad = passing_first(tf.image.resize_with_crop_or_pad)
+central_crop = passing_first(tf.image.central_crop)
+fake_quant_with_min_max_args = passing_first(tf.quantization.fake_quant_with_min_max_args)
+fake_quant_with_min_max_vars = passing_first(tf.quantization.fake_quant_with_min_max_vars)
+fake_quant_with_min_max_vars_per_channel = passing_first(
+    tf.quantization.fake_quant_with_min_max_vars_per_channel
+)
+max_pool1d = passing_first(tf.nn.max_pool1d)
+extract_volume_patches = passing_first(tf.extract_volume_patches)
+
+
+def without_unread_ends(volumes, window, strides):
+    """Eigen's kernels would center the windows. Their gradients, oneDNN and XLA do not."""
+    axes = zip(volumes.shape[1:-1], window, strides[1:-1], strict=True)
+    return volumes[(slice(None), *(slice((n - 1) // s * s + k) for n, k, s in axes))]
+
+
+def avg_pool3d(images, ksize, strides, padding):
+    images = without_unread_ends(images, ksize[1:-1], strides)
+    value = tf.nn.avg_pool3d(images, ksize, strides, padding)
+    if all(np.less_equal(ksize, images.shape)):
+        return value
+    # As in two dimensions, the gradient is wrong.
+    for axis in (1, 2, 3):
+        weights = tf.nn.avg_pool1d(
+            tf.eye(images.shape[axis])[None], ksize[axis], strides[axis], "SAME"
+        )
+        images = tf.experimental.numpy.moveaxis(
+            tf.tensordot(weights[0], images, [[1], [axis]]), 0, axis
+        )
+    return with_gradient_of(images, value)
+
+
+def max_pool3d(images, ksize, strides, padding):
+    images = without_unread_ends(images, ksize[1:-1], strides)
+    value = tf.nn.max_pool3d(images, ksize, strides, padding)
+    if np.diff(np.sort(np.float32(images), None)).min(initial=1) > 1e-5:
+        return value
+    # Its gradient goes in full to every tap within 1e-5 of the maximum. MaxPool's goes to one.
+    count, depth, *slice_shape = images.shape
+    slices = tf.nn.max_pool2d(
+        tf.reshape(images, [-1, *slice_shape]), ksize[2:4], strides[2:4], padding
+    )
+    chain = tf.nn.max_pool1d(tf.reshape(slices, [count, depth, -1]), ksize[1], strides[1], padding)
+    return with_gradient_of(tf.reshape(chain, value.shape), value)
+
+
+def avg_pool1d(images, ksize, strides, padding):
+    value = tf.nn.avg_pool1d(images, ksize, strides, padding)
+    chain = avg_pool(
+        tf.cast(images[:, None], tf.float32),
+        ksize=[1, *ksize],
+        strides=[1, *strides],
+        padding=padding,
+    )
+    return (
+        value
+        if ksize[1] <= images.shape[1]
+        else with_gradient_of(tf.cast(chain[:, 0], value.dtype), value)
+    )
+
+
+def grouped(op):
+    def convolve(images, filter, bias, dilations, strides, padding):
+        groups = images.shape[-1] // filter.shape[-2]
+        if max(dilations) == 1:
+            images = without_unread_ends(images, filter.shape[:-2], strides)
+        parts = tf.split(images, groups, -1), tf.split(dilated(filter, dilations), groups, -1)
+        results = [op(*part, strides, padding) for part in zip(*parts, strict=True)]
+        return plus(tf.concat(results, -1), bias)
+
+    return convolve
+
+
+def transposing(op):
+    def convolve(images, filter, bias, dilations, output_shape, **arguments):
+        filter, shape = dilated(filter, dilations), output_shape
+        if len(shape) == 5:  # This one's gradient is Eigen's Conv3D.
+            shape = without_unread_ends(
+                tf.zeros(shape), filter.shape[:3], arguments["strides"]
+            ).shape
+        ends = [[0, n - m] for n, m in zip(output_shape, shape, strict=True)]
+        return plus(tf.pad(op(images, filter, list(shape), **arguments), ends), bias)
+
+    return convolve
+
+
+conv1d, conv3d = grouped(tf.nn.conv1d), grouped(tf.nn.conv3d)
+conv1d_transpose = transposing(tf.nn.conv1d_transpose)
+conv2d_transpose = transposing(tf.nn.conv2d_transpose)
+conv3d_transpose = transposing(tf.nn.conv3d_transpose)
 
 
 @functools.cache

@@ -18,7 +18,10 @@ from torch.utils.cpp_extension import include_paths, library_paths
 ROOT = Path(__file__).resolve().parents[1]
 COMPILER = os.environ.get("CXX", "g++")
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-TESTS = [f"test_{name}.py" for name in ("parity", "semantics", "noise", "quantize", "methods")]
+TESTS = [
+    f"test_{name}.py"
+    for name in ("parity", "semantics", "noise", "quantize", "methods", "suppression")
+]
 
 
 def units(setup, variant):
@@ -27,7 +30,7 @@ def units(setup, variant):
     if variant == "cuda":
         flags = ["-DTFOPS_CUDA", "-DTFOPS_CUDA_ON_HOST", "-x", "c++"]
         return [(source, flags) for source in shared + setup["CUDA_KERNELS"]]
-    found = [(source, ["-DTFOPS_EMULATE_AVX512"]) for source in shared]
+    found = [(source, ["-DTFOPS_EMULATE_AVX512"]) for source in shared + setup["CPU_OPS"]]
     for name, vector_bytes, flags in setup["INSTRUCTION_SETS"]:
         if name == "avx512" and torch.backends.cpu.get_cpu_capability() != "AVX512":
             flags = setup["AVX2"]  # The compiler splits the vectors, so their logic still runs.
@@ -41,6 +44,9 @@ def build(variant):
     folder = ROOT / "build" / f"sanitized-{variant}"
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree("torch_tfops", folder / "torch_tfops", ignore=shutil.ignore_patterns("*.so"))
+    if variant == "cuda":  # As on a GPU, ops are composed where only the CPU has a kernel.
+        with (folder / "torch_tfops" / "_function.py").open("a") as file:
+            file.write("is_eager_cpu = lambda *tensors: False\n")
     # Unoptimized, the CPU kernels build far sooner, but the CUDA kernels' loops run far longer.
     level = "-O1" if variant == "cuda" else "-O0"
     common = [COMPILER, *setup["HOST_FLAGS"], *SANITIZE, level, "-g1", "-fPIC", "-Icsrc"]
@@ -72,10 +78,10 @@ def check(variant, folder, calls):
         "OMP_WAIT_POLICY": "passive",
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
-    # The CUDA sources have no instruction sets or convolutions. Of the CPU's sets, the widest reads
-    # furthest, and may get no other run; the random calls go through all of them.
+    # The CUDA sources have no instruction sets, convolutions or suppression. Of the CPU's sets, the
+    # widest reads furthest, and may get no other run; the random calls go through all.
     chosen = "not (portable or composed or fresh or transforms or onnx or {})".format(
-        "avx or test_methods" if variant == "cuda" else "baseline or avx2"
+        "avx or test_methods or test_suppression" if variant == "cuda" else "baseline or avx2"
     )
     tests = [ROOT / "tests" / name for name in TESTS]
     for command in (

@@ -11,6 +11,7 @@ import torch_tfops as tfops
 IMAGES = torch.arange(2 * 6 * 7 * 4.0).view(2, 6, 7, 4).sin()
 PADS = [[0, 0], [1, 1], [2, 0], [0, 0]]
 RESIZE = {"images": IMAGES, "size": (5, 9), "min": -1.0, "max": 1.0}
+FRAME = {"image": IMAGES, "target_height": 5, "target_width": 9}
 POOL = {"input": IMAGES, "ksize": 3, "strides": 2, "padding": "SAME"}
 CONVOLUTION = {"input": IMAGES, "filter": torch.ones(3, 3, 4, 2), "strides": 2, "padding": "SAME"}
 GOOD = {
@@ -67,11 +68,23 @@ GOOD = {
         "rates": 1,
         "padding": "SAME",
     },
+    "resize": {"images": IMAGES, "size": (5, 9), "method": "lanczos3", "antialias": True},
+    **dict.fromkeys(["resize_with_pad", "resize_with_crop_or_pad"], FRAME),
+    "central_crop": {"image": IMAGES, "central_fraction": 0.5},
+    "fake_quant_with_min_max_vars": {"inputs": IMAGES, "min": -1.0, "max": 1.0, "num_bits": 4},
     "quantize": {"input": IMAGES, "min_range": -1.0, "max_range": 1.0},
     "dequantize": {"input": IMAGES.byte(), "min_range": -1.0, "max_range": 1.0},
 }
+# These have too many or too few dimensions for the bad values below.
+OTHER_RANKS = {
+    "conv1d": {"input": IMAGES[0], "filter": torch.ones(3, 4, 2), "stride": 2, "padding": "SAME"},
+    "conv3d": CONVOLUTION | {"input": IMAGES[None], "filter": torch.ones(1, 3, 3, 4, 2)},
+    "conv3d_transpose": CONVOLUTION | {"input": IMAGES[None], "filter": torch.ones(1, 3, 3, 2, 4)},
+    "extract_volume_patches": {"input": IMAGES[None], "ksizes": 2, "strides": 1, "padding": "SAME"},
+    "fake_quant_with_min_max_vars_per_channel": {"inputs": IMAGES, "min": [0] * 4, "max": [1] * 4},
+}
 # The others hand their tensors straight to torch's ops.
-NATIVE = [op for op in GOOD if not re.match("conv|depth|space|batch|local", op)]
+NATIVE = [op for op in GOOD if not re.match("conv|depthwise|central|resize_with_crop", op)]
 
 BAD_WINDOWS = [0, -1, 2**31, 2**70, 2.5, True, "3", None, (2, 0), (1, 2, 3), [2, 2, 2, 1], [[2, 2]]]
 BAD_IMAGES = [IMAGES.numpy(), None, IMAGES.to_sparse()]
@@ -85,7 +98,13 @@ BAD_ENDS = [
     torch.tensor(0.0, device="meta"),
 ]
 BAD = {
-    **dict.fromkeys(["images", "image", "patches"], (*BAD_IMAGES, IMAGES[0], IMAGES[None])),
+    **dict.fromkeys(["images", "image", "patches"], (*BAD_IMAGES, IMAGES[0, 0], IMAGES[None])),
+    "inputs": [*BAD_IMAGES, IMAGES.long()],
+    "method": ["cubic", None],
+    "antialias": ["False", None],
+    **dict.fromkeys(["target_height", "target_width"], (0, 2**31, 2.0, (2, 2), None)),
+    "central_fraction": [0, 1.5, float("nan"), "0.5", None],
+    "num_bits": [1, 17, 8.0, None],
     "output_shape": [(20, 14), (2, 11, 14, 3), (3, 11, 14, 2), (-5, 14), 11, None],
     "block_size": [0, 5, 2.0, None],
     "block_shape": [(5, 1), (0, 1), (2,), None],
@@ -132,7 +151,7 @@ BAD = {
 
 
 def call(op, **changes):
-    result = getattr(tfops, op)(**GOOD[op] | changes)
+    result = getattr(tfops, op)(**(GOOD | OTHER_RANKS)[op] | changes)
     return result[0] if isinstance(result, tuple) else result
 
 
@@ -147,7 +166,28 @@ def test_each_bad_argument_is_named(op, name):
     ("op", "changes", "message"),
     [
         ("max_pool", {"data_format": "NWHC"}, "data_format"),
-        ("max_pool", {"input": IMAGES[0]}, "input must have 4 dimensions"),
+        ("max_pool", {"input": IMAGES[0], "data_format": "NHWC"}, "input must have 4 dimensions"),
+        ("max_pool", {"input": IMAGES[0, 0]}, "input must have 3, 4 or 5 dimensions"),
+        ("max_pool", {"input": IMAGES[0], "ksize": (2, 2)}, "ksize takes 1 or 3 integers"),
+        (
+            "avg_pool",
+            {"input": IMAGES[None], "ksize": [1, 2, 2, 2, 2]},
+            "1, depth, height, width, 1",
+        ),
+        ("avg_pool", {"input": IMAGES[0], "ksize": 20, "padding": "VALID"}, "window of 20"),
+        ("conv1d", {"input": IMAGES[0].mT}, 'pass data_format="NCW"'),
+        ("conv3d", {"filter": torch.ones(3, 3, 4, 2)}, "filter must have 5 dimensions"),
+        ("conv3d_transpose", {"output_shape": (9, 11, 14)}, "output_shape"),
+        ("extract_volume_patches", {"ksizes": (2, 2)}, "ksizes"),
+        ("extract_volume_patches", {"ksizes": 2**31 - 1}, "overflows"),
+        ("extract_image_patches", {"images": IMAGES[0]}, "images must have 4 dimensions"),
+        ("resize", {"images": IMAGES[:, :1], "size": 2, "preserve_aspect_ratio": True}, "no pixel"),
+        ("resize", {"images": IMAGES[:, :0], "preserve_aspect_ratio": True}, "only the batch"),
+        ("resize_with_pad", {"image": IMAGES[:, :1], "target_width": 2}, "too narrow"),
+        ("fake_quant_with_min_max_vars", {"min": 2}, "min must be below max"),
+        ("fake_quant_with_min_max_vars_per_channel", {"min": [0, 0]}, "last size"),
+        ("fake_quant_with_min_max_vars_per_channel", {"min": [0, 0, 0, 9]}, "below max"),
+        ("extract_glimpse", {"method": "bicubic"}, "method"),
         ("max_pool", {"input": IMAGES.bool()}, "dtype of input"),
         ("max_pool", {"ksize": 20, "padding": "VALID"}, "ksize gives a window of 20"),
         ("max_pool", {"ksize": 2, "padding": PADS}, "smaller than ksize"),
@@ -213,12 +253,21 @@ def spellings(name, value):
     if isinstance(value, str):
         return [value.lower(), value.title(), value.encode(), np.str_(value)]
     if isinstance(value, float):
-        return [int(value), np.float32(value), np.array(value), torch.tensor(value).double()]
+        return [
+            *[int(value)] * value.is_integer(),
+            np.float32(value),
+            np.array(value),
+            torch.tensor(value).double(),
+        ]
+    if isinstance(value, bool):
+        return [int(value), np.bool_(value), torch.tensor(value)]
     arrays = [np.array(value), np.array(value, np.uint8), torch.tensor(value)]
     if isinstance(value, int):
         four = [1, value, value, 1]
         windows = (
-            [] if name.endswith("_size") else [[value], (value, value), four, torch.tensor(four)]
+            []
+            if re.search("_size|_bits|target_", name)
+            else [[value], (value, value), four, torch.tensor(four)]
         )
         return [*arrays, np.int32(value), *windows]
     return [*arrays, list(np.array(value)), list(torch.tensor(value))]

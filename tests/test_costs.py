@@ -21,6 +21,14 @@ def run(n, dilation):
     for result in [
         tfops.avg_pool(row, (1, n // 40), 1, "VALID"),
         tfops.avg_pool(column, n, 1, "SAME"),
+        *(
+            pool(x, window, 1, "SAME")
+            for pool in (tfops.avg_pool, tfops.max_pool)
+            for x in (row[0], row[None], column[..., None])
+            for window in (3, n // 40)
+        ),
+        tfops.conv1d(row[0], filter[0], 1, "SAME", dilations=dilation),
+        tfops.conv3d(small[None], filter[None], 1, "SAME", dilations=dilation),
         *(resize(x, x.shape[2:0:-1]) for x in (row, column) for resize in RESIZES),
         tfops.conv2d(small, filter, 1, "SAME", dilations=dilation),
         tfops.depthwise_conv2d(small, filter, dilation, pads),
@@ -29,7 +37,9 @@ def run(n, dilation):
         result.sum().backward()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
-RESIZES = [function for name, function in vars(tfops).items() if name.startswith("resize_")]
+METHODS = "bilinear", "nearest_neighbor", "bicubic", "area"
+RESIZES = [getattr(tfops, f"resize_{method}") for method in METHODS]
+RESIZES.append(lambda images, size: tfops.resize(images, size, "bicubic", antialias=True))
 print(-run(400, 101) + run(400_000, 100_001))
 """
 

@@ -26,6 +26,7 @@ def _without_tf32():
 
 @needs_cuda_torch
 def test_every_native_op_has_a_cuda_kernel():
+    """But for those that a GPU composes of others."""
     assert tfops.backend_info().cuda_library == "loaded"
     ops = [op for op in torch._C._dispatch_get_all_op_names() if op.startswith("torch_tfops::")]
     kernels = {
@@ -33,7 +34,10 @@ def test_every_native_op_has_a_cuda_kernel():
         for key in ("CPU", "CUDA")
     }
     assert kernels["CPU"]
-    assert kernels["CUDA"] == kernels["CPU"]
+    sources = "".join(path.read_text() for path in Path(__file__).parents[1].glob("csrc/ops/cpu/*"))
+    assert kernels["CUDA"] == {
+        op for op in kernels["CPU"] if f'"{op.split(":")[-1]}"' not in sources
+    }
 
 
 @needs_cuda_torch
@@ -45,6 +49,22 @@ def test_without_the_library_the_plain_forms_run_after_one_warning(monkeypatch):
         images = torch.empty(1, 4, 4, 1, device="cuda")
         assert not any(_library.has_kernels(images) for _ in range(2))
     assert sum("TORCH_TFOPS_CUDA=1" in str(warning.message) for warning in caught) == 1
+
+
+@pytest.mark.parametrize("data_format", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("entry", ENTRIES, ids=str)
+def test_a_gpu_s_forms_mix_no_devices(entry, data_format):
+    """Fake tensors check devices. Meta stands in for a GPU, which a CPU build cannot index."""
+    model, inputs = entry.model(data_format).to("meta"), entry.inputs(data_format)
+    expected = entry.model(data_format)(*inputs)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        inputs = [torch.empty(t.shape, device="meta", requires_grad=True) for t in inputs]
+        result = model(*inputs)
+        gradient = torch.autograd.grad(result.sum(), inputs)[0]
+    assert (result.shape, result.device, gradient.device) == (
+        expected.shape,
+        *[inputs[0].device] * 2,
+    )
 
 
 @needs_gpu

@@ -76,7 +76,7 @@ def test_other_compilers_build_the_kernels(compiler, monkeypatch):
     monkeypatch.chdir(ROOT)
     setup = runpy.run_path("setup.py")
     sets = setup["INSTRUCTION_SETS"][: 1 if "aarch64" in compiler else None]
-    units = [[source] for source in [*setup["OPS"], setup["DISPATCH"]]]
+    units = [[source] for source in [*setup["OPS"], *setup["CPU_OPS"], setup["DISPATCH"]]]
     for name, width, flags in sets:
         flags = [*flags, f"-DTFOPS_ISA={name}", f"-DTFOPS_VECTOR_BYTES={width}"]
         units += [[*flags, source] for source in setup["CPU_KERNELS"]]

@@ -22,6 +22,10 @@ both_formats = pytest.mark.parametrize("data_format", ["NHWC", "NCHW"])
 OTHER_SHAPES = [(5, 14, 10), (2, 17, 23)]
 
 
+def other_shapes(entry, *more):
+    return [shape if entry.any_size else (shape[0], 9, 11) for shape in (*OTHER_SHAPES, *more)]
+
+
 def value_and_gradients(model, inputs):
     inputs = [tensor.detach().requires_grad_() for tensor in inputs]
     result = model(*inputs)
@@ -38,8 +42,8 @@ def directional(function, inputs, tangents):
     return torch.autograd.functional.jvp(function, inputs, tangents)[1]
 
 
-def dynamic_shapes(inputs, data_format):
-    spatial = (1, 2) if data_format == "NHWC" else (2, 3)
+def dynamic_shapes(entry, inputs, data_format):
+    spatial = ((1, 2) if data_format == "NHWC" else (2, 3)) if entry.any_size else ()
     return [dict.fromkeys((0, *spatial) if t.ndim == 4 else (0,), Dim.DYNAMIC) for t in inputs]
 
 
@@ -126,10 +130,12 @@ def test_jacobians_and_hessians(entry):
 def test_compile_once_for_every_size(entry, data_format, compiler):
     torch.compiler.reset()
     # Inductor sums this one's large result, for the bias's gradient, in an order of its own.
-    dtype = torch.float64 if (compiler, entry.name) == ("inductor", "transposed") else torch.float32
+    dtype = (
+        torch.float64 if compiler == "inductor" and "transposed" in entry.name else torch.float32
+    )
     model = entry.model(data_format, dtype)
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=compiler)
-    for index, shape in enumerate([(3, 9, 11), *OTHER_SHAPES]):
+    for index, shape in enumerate([(3, 9, 11), *other_shapes(entry)]):
         inputs = entry.inputs(data_format, dtype, shape)
         with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
             assert_close(value_and_gradients(compiled, inputs), value_and_gradients(model, inputs))
@@ -155,13 +161,13 @@ def test_export_saves_loads_and_differentiates(entry, data_format):
     model, inputs = entry.model(data_format), entry.inputs(data_format)
     with torch.no_grad():
         program = torch.export.export(
-            model, inputs, dynamic_shapes=dynamic_shapes(inputs, data_format)
+            model, inputs, dynamic_shapes=dynamic_shapes(entry, inputs, data_format)
         )
     file = io.BytesIO()
     torch.export.save(program, file)
     file.seek(0)
     loaded = torch.export.load(file).module()
-    for shape in OTHER_SHAPES:
+    for shape in other_shapes(entry):
         inputs = entry.inputs(data_format, shape=shape)
         assert_close(value_and_gradients(loaded, inputs), value_and_gradients(model, inputs))
     tangents = tuple(torch.randn_like(tensor) for tensor in inputs)
@@ -179,8 +185,12 @@ def test_trace(entry, data_format):
     traced = torch.jit.load(file)
     inputs = entry.inputs(data_format, shape=(5, 9, 11), seed=1)
     assert_close(value_and_gradients(traced, inputs), value_and_gradients(model, inputs))
+    inputs = entry.inputs(data_format, shape=OTHER_SHAPES[0])
+    if entry.name == "fake_quant":  # It is elementwise.
+        assert_close(traced(*inputs), model(*inputs))
+        return
     with pytest.raises((RuntimeError, ValueError), match=r"traced for|split_sizes"):
-        traced(*entry.inputs(data_format, shape=OTHER_SHAPES[0]))
+        traced(*inputs)
 
 
 @both_formats
@@ -204,8 +214,8 @@ def test_counting_flops_changes_no_result(entry):
 @both_formats
 def test_onnx(entry, data_format):
     model, inputs = entry.model(data_format), entry.inputs(data_format)
-    exported = through_onnx(model, inputs, dynamic_shapes(inputs, data_format))
-    for shape in [*OTHER_SHAPES, (1, 7, 6)]:
+    exported = through_onnx(model, inputs, dynamic_shapes(entry, inputs, data_format))
+    for shape in other_shapes(entry, (1, 7, 6)):
         inputs = entry.inputs(data_format, shape=shape)
         assert_close(exported(*inputs), model(*inputs))
 
@@ -273,7 +283,7 @@ def test_layers_change_dtype(entry, dtype):
     assert result.dtype is dtype
     step = max(torch.finfo(dtype).eps, 1e-5)
     # Our ops round once. torch's transposed convolution rounds its partial sums too.
-    partial_sums = step * expected.abs().max().item() if entry.name == "transposed" else 1e-5
+    partial_sums = step * expected.abs().max().item() if "transposed" in entry.name else 1e-5
     assert_close(result.float(), expected, atol=partial_sums, rtol=step)
 
 

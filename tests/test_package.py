@@ -85,6 +85,9 @@ def test_the_reference_has_every_signature():
             member = getattr(module, name)
             if inspect.isfunction(member) and member.__name__ != name:
                 assert f"`{name}`" in reference
+            elif re.fullmatch("Conv[13]D.*", name):  # These share the constructor of the 2-D layer.
+                assert f"`nn.{name}`" in reference
+                assert member.__init__ is getattr(module, re.sub("[13]", "2", name)).__init__
             elif inspect.isfunction(member) or module is tfops.nn:
                 parameters = inspect.signature(member).parameters.values()
                 bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
@@ -100,8 +103,9 @@ def test_the_demo_trains_and_draws(tmp_path):
 
 
 @pytest.mark.long
-def test_the_attention_example_learns(tmp_path):
-    result = python(ROOT / "examples/recurrent_attention.py", cwd=tmp_path)
+@pytest.mark.parametrize("method", ["nearest", "bilinear"])
+def test_the_attention_example_learns(method, tmp_path):
+    result = python(ROOT / "examples/recurrent_attention.py", "--method", method, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert float(re.search(r"digits: ([\d.]+)%", result.stdout)[1]) > 90
     assert (tmp_path / "glimpses.png").exists()

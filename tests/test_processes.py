@@ -66,7 +66,8 @@ def check_dtensors(entry, rank):
     result = model(*inputs)
     expected = [result, *torch.autograd.grad(result.sin().sum(), [*inputs, *model.parameters()])]
     rearranges = entry.name.startswith(("from_", "to_"))  # Those are torch's views.
-    for dim in (0,) if rearranges else (0, 1):
+    folds_axes = entry.name.startswith(("signal_", "volume_"))
+    for dim in (0,) if rearranges or folds_axes else (0, 1):
         model = distribute_module(entry.model(), mesh)
         shared = [
             distribute_tensor(tensor.detach(), mesh, [Shard(dim)]).requires_grad_()

@@ -33,6 +33,10 @@ FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGERS = (torch.uint8, torch.int8, torch.uint16, torch.int16, torch.int32, torch.int64)
 REALS = (*FLOATS, *INTEGERS)
 
+# For messages, by the number of spatial dimensions.
+AXIS_NAMES = {1: "width", 2: "height, width", 3: "depth, height, width"}
+_PAD_COUNTS = {1: ("three", "six"), 2: ("four", "eight"), 3: ("five", "ten")}
+
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Tensor) and value.is_meta:
@@ -88,28 +92,42 @@ def size_pair(op: str, name: str, value: Any, least: int = 1) -> Pair:
     return entries[0], entries[-1]
 
 
-def window_entries(op: str, name: str, value: Any, channels_first: bool) -> tuple[int, int, int]:
-    """The height, width and channel entries of an int, a pair, or TensorFlow's four entries."""
+def spatial_lengths(op: str, name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
+    """One integer for each of ``rank`` spatial dimensions, or one for all."""
+    entries = integers(op, name, value, least, sorted({1, rank}))
+    return tuple(entries * (rank // len(entries)))
+
+
+def window_entries(
+    op: str, name: str, value: Any, channels_first: bool, rank: int = 2
+) -> tuple[int, ...]:
+    """The spatial entries and then the channels', from those alone or from TensorFlow's list."""
     if type(value) is int and 0 < value <= LIMIT:
-        return value, value, 1
-    if _is_clean_pair(value):
+        return *[value] * rank, 1
+    if rank == 2 and _is_clean_pair(value):
         return value[0], value[1], 1
-    entries = integers(op, name, value, 1, (1, 2, 4))
-    if len(entries) < 4:
-        return entries[0], entries[-1], 1
+    entries = integers(op, name, value, 1, sorted({1, rank, rank + 2}))
+    if len(entries) <= rank:
+        return *entries * (rank // len(entries)), 1
     if entries[0] != 1:
         raise ValueError(f"{op}: the batch entry of {name} must be 1, got {entries}")
-    if channels_first:
-        return entries[2], entries[3], entries[1]
-    return entries[1], entries[2], entries[3]
+    return (*entries[2:], entries[1]) if channels_first else tuple(entries[1:])
+
+
+def spatial_entries(
+    op: str, name: str, value: Any, channels_first: bool, rank: int
+) -> tuple[int, ...]:
+    """The spatial entries, for an op whose window does not span channels."""
+    entries = window_entries(op, name, value, channels_first, rank)
+    if entries[-1] != 1:
+        form = f"[1, 1, {AXIS_NAMES[rank]}]" if channels_first else f"[1, {AXIS_NAMES[rank]}, 1]"
+        raise ValueError(f"{op}: in this data_format {name} must be {form}, got {_show(value)}")
+    return entries[:-1]
 
 
 def spatial_pair(op: str, name: str, value: Any, channels_first: bool) -> Pair:
-    """The height and width entries, for an op whose window does not span channels."""
-    height, width, channels = window_entries(op, name, value, channels_first)
-    if channels != 1:
-        form = "[1, 1, height, width]" if channels_first else "[1, height, width, 1]"
-        raise ValueError(f"{op}: in this data_format {name} must be {form}, got {_show(value)}")
+    """The same for images."""
+    height, width = spatial_entries(op, name, value, channels_first, 2)
     return height, width
 
 
@@ -122,27 +140,29 @@ def integer_pairs(op: str, name: str, value: Any) -> tuple[Pair, ...]:
     return tuple((before, after) for before, after in pairs)
 
 
-def spatial_paddings(op: str, name: str, value: Any, channels_first: bool) -> tuple[Pair, Pair]:
-    """The row and column pads of four ``(before, after)`` pairs, or of eight numbers."""
-    value = _plain(value)
+def spatial_paddings(
+    op: str, name: str, value: Any, channels_first: bool, rank: int = 2
+) -> tuple[Pair, ...]:
+    """The spatial pads, of one ``(before, after)`` pair or two numbers for each dimension."""
+    value, (pairs, numbers) = _plain(value), _PAD_COUNTS[rank]
     if not isinstance(value, Sequence) or isinstance(value, str | bytes):
-        raise TypeError(f"{op}: {name} takes four (before, after) pairs, got {_show(value)}")
-    if len(value) == 4:
-        pads = [pad for pair in integer_pairs(op, name, value) for pad in pair]
-    elif len(value) == 8:
-        pads = integers(op, name, value, 0, (8,))
+        raise TypeError(f"{op}: {name} takes {pairs} (before, after) pairs, got {_show(value)}")
+    if len(value) == rank + 2:
+        pads = integer_pairs(op, name, value)
+    elif len(value) == 2 * rank + 4:
+        flat = integers(op, name, value, 0, (len(value),))
+        pads = tuple(zip(flat[::2], flat[1::2], strict=True))
     else:
         raise ValueError(
-            f"{op}: {name} takes four (before, after) pairs or eight numbers, in the order of "
-            f"data_format, got {_show(value)}"
+            f"{op}: {name} takes {pairs} (before, after) pairs or {numbers} numbers, in the order "
+            f"of data_format, got {_show(value)}"
         )
-    first, channel = (4, 2) if channels_first else (2, 6)
-    if pads[0] or pads[1] or pads[channel] or pads[channel + 1]:
+    if any(pads[0]) or any(pads[1 if channels_first else -1]):
         raise ValueError(
             f"{op}: {name} must be 0 for the batch and the channels, in the order of data_format, "
             f"got {_show(value)}"
         )
-    return (pads[first], pads[first + 1]), (pads[first + 2], pads[first + 3])
+    return pads[2:] if channels_first else pads[1:-1]
 
 
 def choice(op: str, name: str, value: Any, options: Sequence[str]) -> str:

@@ -21,6 +21,19 @@ from ._library import LIBRARY, has_kernels
 NATIVE_FUNCTIONS: "list[type[NativeFunction]]" = []
 
 
+def is_eager_cpu(*tensors: Tensor) -> bool:
+    """Whether a call on these may take one of the kernels of `_eager`. None takes empty tensors."""
+    if is_compiling() or not (_internals.TAKES_SHORTCUTS and is_plain_eager(tensors)):
+        return False
+    for tensor in tensors:
+        is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and (
+            tensor.is_cpu or tensor.is_meta
+        )
+        if not (is_plain and tensor.numel() and has_kernels(tensor)):
+            return False
+    return True
+
+
 def in_onnx_export() -> bool:
     # Asking would import torch.onnx, and nobody exports without having done that.
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
@@ -243,7 +256,8 @@ class LinearFunction(NativeFunction):
     def __init_subclass__(cls) -> None:
         if "adjoint" in vars(cls):
             cls.adjoint.adjoint = cls
-            cls.portable = staticmethod(cls.portable or transposed(cls.adjoint.portable, cls.fake))
+            if cls.adjoint.portable and not cls.portable:
+                cls.portable = staticmethod(transposed(cls.adjoint.portable, cls.fake))
         super().__init_subclass__()
 
     @classmethod

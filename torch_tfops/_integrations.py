@@ -41,7 +41,7 @@ def _register_shardings() -> None:
 
 def _convolution_flops(result: Sequence[int], filter: Sequence[int], layout: int) -> int:
     """Those of the plain convolution, as torch counts them whatever method it takes."""
-    return 2 * math.prod(result) // result[3 if layout == NHWC else 1] * math.prod(filter)
+    return 2 * math.prod(result) // result[-1 if layout == NHWC else 1] * math.prod(filter)
 
 
 def _register_flops() -> None:
@@ -55,8 +55,12 @@ def _register_flops() -> None:
         return _convolution_flops(grad, filter, layout) * int(for_input + for_filter)
 
     ops = torch.ops.torch_tfops
-    register_flop_formula([ops.convolve, ops.convolve_untiled, ops.fused_conv])(forward)
-    register_flop_formula([ops.convolve_backward, ops.fused_conv_backward])(backward)
+    register_flop_formula(
+        [ops.convolve, ops.convolve_untiled, ops.convolve_volumes, ops.fused_conv]
+    )(forward)
+    register_flop_formula(
+        [ops.convolve_backward, ops.convolve_volumes_backward, ops.fused_conv_backward]
+    )(backward)
 
 
 after_import("torch.distributed.tensor", _register_shardings)

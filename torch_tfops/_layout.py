@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._arguments import choice
+from ._arguments import check_tensor, choice
 from ._internals import is_tracing
 
 # As Layout in csrc/ops/tensors.h. A native op's result is dense in the layout that it is given,
-# whatever its input's strides. CHANNELS_LAST is NCHW in shape and NHWC in memory.
+# whatever its input's strides. CHANNELS_LAST is NCHW in shape and NHWC in memory. Signals and
+# volumes have the same three layouts.
 NHWC, NCHW, CHANNELS_LAST = range(3)
 
 # How the schema of an op on images ends: the fields of each axis, and the layout.
@@ -18,22 +19,46 @@ GEOMETRY = "SymInt[] rows, SymInt[] columns, int layout"
 Geometry = tuple[Sequence[int], Sequence[int], int]
 
 
-_KERAS_FORMATS = {"channels_last": "NHWC", "channels_first": "NCHW"}
+# By the number of spatial dimensions: channels last, and channels first.
+_FORMATS = {1: ("NWC", "NCW"), 2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}
+_KERAS_FORMATS = ("channels_last", "channels_first")
+CHANNELS_LAST_FORMATS = tuple(last for last, _ in _FORMATS.values())
 
 
-def parse_data_format(op: str, data_format: Any, *others: str) -> str:
-    """``"NHWC"``, ``"NCHW"`` or one of ``others``. As in TensorFlow, None is the first."""
+def parse_data_format(op: str, data_format: Any, *others: str, rank: int = 2) -> str:
+    """One of the two names for that many spatial dimensions, or one of ``others``.
+
+    As in TensorFlow, None has the channels last.
+    """
+    names = _FORMATS[rank]
     if data_format is None:
-        return "NHWC"
-    name = choice(op, "data_format", data_format, ("NHWC", "NCHW", *others, *_KERAS_FORMATS))
-    return _KERAS_FORMATS.get(name, name)
+        return names[0]
+    name = choice(op, "data_format", data_format, (*names, *others, *_KERAS_FORMATS))
+    return names[_KERAS_FORMATS.index(name)] if name in _KERAS_FORMATS else name
+
+
+def has_channels_first(data_format: str) -> bool:
+    return data_format[1] == "C"
+
+
+def spatial_rank(op: str, input: Tensor, data_format: Any) -> int:
+    """One, two or three: as many as ``data_format`` names, or else as ``input`` has."""
+    if data_format is not None:
+        names = [name for pair in _FORMATS.values() for name in pair]
+        name = choice(op, "data_format", data_format, (*names, "NCHW_VECT_C", *_KERAS_FORMATS))
+        if name not in _KERAS_FORMATS:
+            return len(name.removesuffix("_VECT_C")) - 2
+    check_tensor(op, "input", input, None, None)
+    if input.ndim - 2 not in _FORMATS:
+        raise ValueError(f"{op}: input must have 3, 4 or 5 dimensions, got {list(input.shape)}")
+    return input.ndim - 2
 
 
 def suggest_format(images: Tensor, channels_first: bool, fits: Callable[[int], bool]) -> str:
     """The end of a message on the wrong number of channels, if the other format's would fit."""
-    if not fits(images.shape[3 if channels_first else 1]):
+    if not fits(images.shape[-1 if channels_first else 1]):
         return ""
-    other = "NHWC" if channels_first else "NCHW"
+    other = _FORMATS[images.ndim - 2][not channels_first]
     return f'. If its shape {list(images.shape)} is {other}, pass data_format="{other}"'
 
 
@@ -70,15 +95,42 @@ def image_shape(images: Tensor, layout: int) -> tuple[int, int, int, int]:
     return (first, second, third, fourth) if layout == NHWC else (first, third, fourth, second)
 
 
+def spatial_sizes(tensor: Tensor, layout: int) -> Sequence[int]:
+    """The sizes other than the batch's and the channels', at any rank."""
+    return sizes(tensor)[1:-1] if layout == NHWC else sizes(tensor)[2:]
+
+
+def as_batch(op: str, name: str, images: Tensor) -> Tensor:
+    """A batch of images, or one image as a batch."""
+    check_tensor(op, name, images, None, None)
+    if images.ndim not in (3, 4):
+        raise ValueError(
+            f"{op}: {name} must have 3 or 4 dimensions, got shape {list(images.shape)}"
+        )
+    return images if images.ndim == 4 else images.unsqueeze(0)
+
+
+def on_batch(op: Callable[..., Tensor], images: Tensor, *rest: Any) -> Tensor:
+    """Run an op on a batch of images, or on one image without that dimension."""
+    return op(images, *rest) if images.ndim == 4 else op(images.unsqueeze(0), *rest).squeeze(0)
+
+
 def as_nhwc(images: Tensor, layout: int) -> Tensor:
-    return images if layout == NHWC else images.permute(0, 2, 3, 1)
+    return images if layout == NHWC else images.movedim(1, -1)
 
 
 def from_nhwc(images: Tensor, layout: int) -> Tensor:
     """NHWC images as a tensor that is dense in ``layout``."""
     if layout == NCHW:
-        return images.permute(0, 3, 1, 2).contiguous()
-    return images.contiguous() if layout == NHWC else images.contiguous().permute(0, 3, 1, 2)
+        return images.movedim(-1, 1).contiguous()
+    return images.contiguous() if layout == NHWC else images.contiguous().movedim(-1, 1)
+
+
+def empty_in_layout(like: Tensor, layout: int, lengths: Sequence[int], channels: int) -> Tensor:
+    """`empty_images` at any rank."""
+    if layout == NCHW:
+        return like.new_empty((like.shape[0], channels, *lengths))
+    return from_nhwc(like.new_empty((like.shape[0], *lengths, channels)), layout)
 
 
 def empty_images(

@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ._eager import gradients_by_recomputing
+from ._function import save_tensors
 from ._internals import has_torch_function, in_transform, is_tracing
 from ._signatures import renamed
 
@@ -88,3 +90,33 @@ def learned(ctx: Any, *args: Any) -> list[bool]:
 def as_result(tensor: Tensor) -> Tensor:
     """For ``forward`` to return. A view that it made could not be changed in place afterwards."""
     return tensor.detach()
+
+
+class Recomputed:
+    """A Function's rules for a call that takes several ops. Derivatives run it again."""
+
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        self.function = function
+
+    def forward(self, ctx: Any, *tensors: Tensor) -> Tensor:
+        save_tensors(ctx, *tensors)
+        return as_result(self.function(*tensors))
+
+    def gradients(self, ctx: Any, grad: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
+        return gradients_by_recomputing(self.function, ctx.saved_tensors, grad, wanted)
+
+    def tangent(self, ctx: Any, *tangents: Tensor | None) -> Any:
+        """By reverse mode, since forward mode cannot be nested."""
+        moved = {
+            index: tangent
+            for index, tangent in enumerate(tangents)
+            if tangent is not None and tangent.is_floating_point()
+        }
+
+        def of_moved(*given: Tensor) -> Tensor:
+            swapped = dict(enumerate(ctx.saved_tensors)) | dict(zip(moved, given, strict=True))
+            return self.function(*swapped.values())
+
+        inputs = tuple(ctx.saved_tensors[index] for index in moved)
+        jvp: Any = torch.autograd.functional.jvp
+        return jvp(of_moved, inputs, tuple(moved.values()), torch.is_grad_enabled())[1]

@@ -6,8 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._arguments import Ints, Paddings, Pair, choice, spatial_paddings, spatial_pair
-from ._layout import parse_data_format
+from ._arguments import Ints, Paddings, Pair, choice, spatial_entries, spatial_paddings
+from ._layout import has_channels_first, parse_data_format
+
+# How the schema of an op on volumes ends: the fields of each axis.
+VOLUME_GEOMETRY = "SymInt[] slices, SymInt[] rows, SymInt[] columns"
 
 
 class WindowAxis(NamedTuple):
@@ -52,13 +55,25 @@ class WindowAxis(NamedTuple):
         return pixels.minimum(last), pixels <= last
 
 
+def unit_axis(size: int) -> WindowAxis:
+    """An axis whose every position is a window of its own."""
+    return WindowAxis(size, size, 1, 1, 1, 0)
+
+
 def parse_window(
-    op: str, ksize: Ints, strides: Ints, padding: str, data_format: str | None
-) -> tuple[Pair, Pair, str, str]:
-    data_format = parse_data_format(op, data_format)
+    op: str,
+    ksize: Ints,
+    strides: Ints,
+    padding: str,
+    data_format: str | None,
+    rank: int = 2,
+    ksize_name: str = "ksize",
+) -> tuple[tuple[int, ...], tuple[int, ...], str, str]:
+    data_format = parse_data_format(op, data_format, rank=rank)
+    channels_first = has_channels_first(data_format)
     return (
-        spatial_pair(op, "ksize", ksize, data_format == "NCHW"),
-        spatial_pair(op, "strides", strides, data_format == "NCHW"),
+        spatial_entries(op, ksize_name, ksize, channels_first, rank),
+        spatial_entries(op, "strides", strides, channels_first, rank),
         choice(op, "padding", padding, ("SAME", "VALID")),
         data_format,
     )
@@ -69,16 +84,17 @@ def parse_padding(
     padding: str | Paddings,
     explicit_paddings: Ints | Paddings | None,
     channels_first: bool,
+    rank: int = 2,
 ) -> Sequence[str | Pair]:
     """For each axis, ``"SAME"``, ``"VALID"`` or its pads. ``padding`` may be the pads."""
     if explicit_paddings is None and not isinstance(padding, str | bytes) and padding is not None:
-        return spatial_paddings(op, "padding", padding, channels_first)
+        return spatial_paddings(op, "padding", padding, channels_first, rank)
     mode = choice(op, "padding", padding, ("SAME", "VALID", "EXPLICIT"))
     if mode != "EXPLICIT":
-        return mode, mode
+        return (mode,) * rank
     if explicit_paddings is None:
         raise ValueError(f'{op}: padding "EXPLICIT" needs explicit_paddings')
-    return spatial_paddings(op, "explicit_paddings", explicit_paddings, channels_first)
+    return spatial_paddings(op, "explicit_paddings", explicit_paddings, channels_first, rank)
 
 
 def at_least_zero(value: int) -> int:

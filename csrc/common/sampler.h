@@ -1,20 +1,22 @@
 // The weights with which one axis's input pixels make up each output, for every way to resize.
 #pragma once
 
+#include "common/filter.h"
 #include "common/resize.h"
 #include "common/window.h"
 
 namespace tfops {
 
 // As in torch_tfops/ops/_interpolate.py.
-enum class Method : int64_t { kBilinear, kNearest, kBicubic, kArea, kAverage };
+enum class Method : int64_t { kBilinear, kNearest, kBicubic, kArea, kAverage, kFilter };
 
 struct Sampler : ResizeAxis {
   Method method = Method::kBilinear;
   WindowAxis window = {};  // For kAverage.
+  Filter filter = {};      // For kFilter.
 
   // This is exact even where float32 cannot count the pixels.
-  TFOPS_SHARED bool is_identity() const { return size == outputs && method != Method::kAverage; }
+  TFOPS_SHARED bool is_identity() const { return size == outputs && method < Method::kAverage; }
 
   // Pixels, at least one, that include all with weight. Both ends rise with the output.
   TFOPS_SHARED Range support(int64_t output) const {
@@ -28,6 +30,9 @@ struct Sampler : ResizeAxis {
         return from_to(floorf(point(output)) - 1, floorf(point(output)) + 2);
       case Method::kArea:
         return from_to(floorf(output * scale), ceilf((output + 1) * scale) - 1);
+      case Method::kFilter:
+        return from_to(ceilf(filter.center(output) - filter.reach() - 0.5f),
+                       floorf(filter.center(output) + filter.reach() - 0.5f));
       default:
         return window.covered(output);
     }
@@ -36,12 +41,16 @@ struct Sampler : ResizeAxis {
   // No support is longer. The last term allows for float32's rounding on very long axes.
   int64_t widest() const {
     if (method == Method::kAverage) return std::min(window.taps, size);
+    if (method == Method::kFilter) {
+      return std::min(static_cast<int64_t>(2 * filter.reach()) + 3 + (size >> 21), size);
+    }
     if (method == Method::kArea) return static_cast<int64_t>(scale) + 3 + (size >> 21);
     return (method == Method::kBicubic ? 4 : 2) + (size >> 21);
   }
 
   // Calls `term(pixel, weight)`, for some pixels more than once. Pixels without weight are left
-  // out, so that an infinity there does not spread.
+  // out, so that an infinity there does not spread. Not for kFilter, whose weights each
+  // backend sums only once for each output.
   template <class Weight, class Term>
   TFOPS_SHARED void for_each_weight(int64_t output, Term&& term) const {
     const Range pixels = support(output);

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "cpu/jobs.h"
 #include "cpu/transpose.h"
 
 namespace tfops::TFOPS_ISA {
@@ -53,28 +54,35 @@ TFOPS_KERNEL void copy_short_runs(uint8_t* target, const uint8_t* source, int64_
   });
 }
 
-// Extracts one output row at a time, with each patch's values side by side.
+constexpr WindowAxis kOneSlice{1, 1, 1, 1, 1, 0};
+
+// Extracts one output row at a time, with each patch's values side by side. An image is a volume of
+// one slice.
 class PackedRows {
  public:
-  explicit PackedRows(const ExtractPatches& job)
+  explicit PackedRows(const ExtractPatches& job, const WindowAxis& slices = kOneSlice)
       : job_(job),
+        slices_(slices),
         pixel_(job.channels * job.element_bytes),
         image_row_(job.columns.size * pixel_),
         interior_(job.columns.interior()),
         whole_(job.columns, job.columns.taps, pixel_) {
     if (whole_.length > kVectorBytes || interior_.size() <= job.columns.taps ||
-        job.rows.interior().size() == 0) {
+        job.rows.interior().size() == 0 || slices.interior().size() == 0) {
       return;
     }
-    for (int64_t a = 0; a < job.rows.taps; ++a) {
-      for (int64_t run = 0; run < whole_.count; ++run) {
-        short_runs_.push_back(a * job.rows.rate * image_row_ + run * whole_.step);
+    for (int64_t d = 0; d < slices.taps; ++d) {
+      for (int64_t a = 0; a < job.rows.taps; ++a) {
+        const int64_t row = d * job.rows.size + a * job.rows.rate;
+        for (int64_t run = 0; run < whole_.count; ++run) {
+          short_runs_.push_back(row * image_row_ + run * whole_.step);
+        }
       }
     }
   }
 
   int64_t row_bytes() const {
-    return job_.columns.outputs * job_.rows.taps * job_.columns.taps * pixel_;
+    return job_.columns.outputs * slices_.taps * job_.rows.taps * job_.columns.taps * pixel_;
   }
 
   // `part` counts the output rows of all planes.
@@ -88,18 +96,24 @@ class PackedRows {
  private:
   void extract_row(uint8_t* output, int64_t plane, int64_t oy) const {
     const WindowAxis &rows = job_.rows, &columns = job_.columns;
-    const int64_t patch_row = columns.taps * pixel_, patch = rows.taps * patch_row;
+    const int64_t patch_row = columns.taps * pixel_, patch_slice = rows.taps * patch_row;
+    const int64_t patch = slices_.taps * patch_slice;
+    const int64_t volume = slices_.outputs == 1 ? plane : plane / slices_.outputs;
+    const int64_t oz = plane - volume * slices_.outputs;
+    const Range ds = slices_.taps_inside(oz);
+    const int64_t slice = volume * slices_.size + slices_.position(oz, ds.begin);
     const Range as = rows.taps_inside(oy);
     for_each_column_group(columns, interior_, [&](Range oxs, Range bs) {
       uint8_t* target = output + oxs.begin * patch;
-      if (as.size() < rows.taps || bs.size() < columns.taps) {
+      const bool is_whole = ds.size() == slices_.taps && as.size() == rows.taps;
+      if (!is_whole || bs.size() < columns.taps) {
         std::memset(target, 0, oxs.size() * patch);
       }
-      if (as.size() == 0 || bs.size() == 0) return;
+      if (ds.size() == 0 || as.size() == 0 || bs.size() == 0) return;
       const uint8_t* source = static_cast<const uint8_t*>(job_.input) +
-                              (plane * rows.size + rows.position(oy, as.begin)) * image_row_ +
+                              (slice * rows.size + rows.position(oy, as.begin)) * image_row_ +
                               columns.position(oxs.begin, bs.begin) * pixel_;
-      if (!short_runs_.empty() && as.size() == rows.taps && oxs.size() > 1) {
+      if (!short_runs_.empty() && is_whole && oxs.size() > 1) {
         // The windows that are left for the exact copy take the overrun.
         const int64_t patches = oxs.size() - ceil_div(columns.taps, columns.stride);
         with_lanes<kVectorBytes>(2 * whole_.length - 1, [&](auto lanes) {
@@ -112,9 +126,12 @@ class PackedRows {
       }
       const Runs runs(columns, bs.size(), pixel_);
       const auto copy = [&](auto function) {
-        function(target + as.begin * patch_row + bs.begin * pixel_, source, oxs.size(), patch,
-                 oxs.size() > 1 ? columns.stride * pixel_ : 0, as.size(), patch_row,
-                 as.size() > 1 ? rows.rate * image_row_ : 0, runs);
+        for (int64_t d = ds.begin; d < ds.end; ++d) {
+          function(target + d * patch_slice + as.begin * patch_row + bs.begin * pixel_,
+                   source + (d - ds.begin) * rows.size * image_row_, oxs.size(), patch,
+                   oxs.size() > 1 ? columns.stride * pixel_ : 0, as.size(), patch_row,
+                   as.size() > 1 ? rows.rate * image_row_ : 0, runs);
+        }
       };
       if (runs.length > 2 * kVectorBytes) return copy(copy_windows<kVectorBytes, false>);
       with_lanes<kVectorBytes>(runs.length, [&](auto lanes) { copy(copy_windows<lanes, true>); });
@@ -122,15 +139,16 @@ class PackedRows {
   }
 
   const ExtractPatches job_;
+  const WindowAxis slices_;
   const int64_t pixel_, image_row_;
   const Range interior_;
   const Runs whole_;
   std::vector<int64_t> short_runs_;
 };
 
-void extract_packed(const ExtractPatches& job) {
-  const PackedRows packed(job);
-  parallel_for(job.images * job.rows.outputs, packed.row_bytes(), [&](Range part) {
+void extract_packed(const ExtractPatches& job, const WindowAxis& slices) {
+  const PackedRows packed(job, slices);
+  parallel_for(job.images * slices.outputs * job.rows.outputs, packed.row_bytes(), [&](Range part) {
     packed.extract(static_cast<uint8_t*>(job.output) + part.begin * packed.row_bytes(), part);
   });
 }
@@ -260,8 +278,13 @@ void extract_planar(const ExtractPatches& job) {
 }  // namespace
 
 template <>
+void run(const ExtractVolumePatches& job) {
+  extract_packed(job, job.slices);
+}
+
+template <>
 void run(const ExtractPatches& job) {
-  if (!job.planar) return extract_packed(job);
+  if (!job.planar) return extract_packed(job, kOneSlice);
   const int64_t taps = job.rows.taps * job.columns.taps;
   if (job.columns.stride > 2 && job.columns.rate == 1 && job.columns.taps > 2 &&
       taps * job.columns.outputs <= kTransposedBytes) {

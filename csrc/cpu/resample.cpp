@@ -23,18 +23,43 @@ struct Spacing {
   int64_t offset(int64_t pixel, int64_t tap) const { return pixel * pixel_step + tap * tap_step; }
 };
 
+// The weights of every output's support in turn. Each takes a sine or two, and so is kept.
+std::vector<float> filter_weights(const Sampler& resize) {
+  std::vector<float> weights;
+  for (int64_t output = 0; output < resize.outputs; ++output) {
+    const Range pixels = resize.support(output);
+    float sum = 0;
+    for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+      sum += weights.emplace_back(resize.filter.weight(output, pixel));
+    }
+    for (float& weight : std::span(weights).last(pixels.size())) weight *= Filter::normalizer(sum);
+  }
+  return weights;
+}
+
 // For each pixel and tap of the result along one axis, the terms that sum to it.
 template <class Real>
 class Table {
  public:
   Table(const ResampleAxis& axis, bool adjoint, const Spacing& source) {
+    const bool filters = axis.resize.method == Method::kFilter;  // Then the axis only resizes.
+    const std::vector<float> weights = filters ? filter_weights(axis.resize) : std::vector<float>{};
     const auto for_each_term = [&](auto add) {
+      const float* next = weights.data();
       for (int64_t output = 0; output < axis.outputs; ++output) {
         for (int64_t tap = 0; tap < axis.taps; ++tap) {
-          axis.for_each_source<Real>(output, tap, [&](int64_t pixel, Real weight) {
+          const auto term = [&](int64_t pixel, Real weight) {
             add(adjoint ? pixel * axis.taps + tap : output,
                 Term<Real>{adjoint ? source.offset(output, 0) : source.offset(pixel, tap), weight});
-          });
+          };
+          if (!filters) {
+            axis.for_each_source<Real>(output, tap, term);
+            continue;
+          }
+          const Range pixels = axis.resize.support(output);
+          for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel, ++next) {
+            if (*next != 0) term(pixel, *next);
+          }
         }
       }
     };

@@ -47,11 +47,32 @@ struct Table {
         terms(context.workspace<Term<Real, Index>>(shape.size())) {}
 };
 
+struct WriteNormalizers {
+  Sampler resize;
+  float* normalizers;
+
+  TFOPS_SHARED void operator()(int64_t output) const {
+    const Range pixels = resize.support(output);
+    float sum = 0;
+    for (int64_t i = pixels.begin; i < pixels.end; ++i) sum += resize.filter.weight(output, i);
+    normalizers[output] = Filter::normalizer(sum);
+  }
+};
+
+// For each output of a filter, the factor of its weights. Null for the other methods.
+const float* normalizers_of(const Sampler& resize, const Context& context) {
+  if (resize.method != Method::kFilter) return nullptr;
+  float* normalizers = context.workspace<float>(resize.outputs);
+  launch<int64_t>(context, resize.outputs, WriteNormalizers{resize, normalizers});
+  return normalizers;
+}
+
 template <class Real, class Index>
 struct TableWriter {
   Table<Real, Index> table;
   ResampleAxis axis;
   int64_t most_terms, pixel_step, tap_step;  // The steps are the source's.
+  const float* normalizers;
 
   TFOPS_SHARED void write(Index entry, bool adjoint) const {
     Index count = 0;
@@ -59,7 +80,19 @@ struct TableWriter {
       assert(count < most_terms);
       table.terms[count++ * table.entries + entry] = {Index(offset), weight};
     };
-    if (adjoint) {
+    if (normalizers) {  // The axis only resizes.
+      Range sources[3] = {};
+      if (adjoint) {
+        axis.readers(entry, 0, sources);
+      } else {
+        sources[1] = axis.resize.support(entry);
+      }
+      for (int64_t source = sources[1].begin; source < sources[1].end; ++source) {
+        const int64_t output = adjoint ? source : entry, pixel = adjoint ? entry : source;
+        const float weight = axis.resize.filter.weight(output, pixel) * normalizers[output];
+        if (weight != 0) add(source * pixel_step, weight);
+      }
+    } else if (adjoint) {
       const int64_t pixel = entry / Index(axis.taps), tap = entry % Index(axis.taps);
       Range readers[3];
       axis.readers(pixel, tap, readers);
@@ -135,10 +168,12 @@ void resample(const ImageJob<ResampleAxis>& job, bool adjoint, const Context& co
       const int64_t depth = job.channels / Tile::kChannels, pixel = source_taps * depth;
       const Table<Wide<T>, Index> rows(ys, context), columns(xs, context);
       launch<Index>(context, rows.entries + columns.entries,
-                    WriteTables<Wide<T>, Index>{{rows, job.rows, ys.most_terms,
-                                                 source_xs.pixels * pixel, source_xs.taps * depth},
-                                                {columns, job.columns, xs.most_terms, pixel, depth},
-                                                adjoint});
+                    WriteTables<Wide<T>, Index>{
+                        {rows, job.rows, ys.most_terms, source_xs.pixels * pixel,
+                         source_xs.taps * depth, normalizers_of(job.rows.resize, context)},
+                        {columns, job.columns, xs.most_terms, pixel, depth,
+                         normalizers_of(job.columns.resize, context)},
+                        adjoint});
       write_tiles<T, Tile>(
           context, job.output, job.all_planes(), {ys.pixels, xs.pixels, ys.taps, xs.taps, depth},
           SumTerms<T, Tile>{

@@ -7,16 +7,22 @@ namespace {
 
 // Parses an InterpolateAxis of torch_tfops/ops/_interpolate.py.
 ResampleAxis interpolate_axis(const Ints& fields) {
-  check(fields.size() == 10, "an interpolation axis has 10 fields");
+  // Programs that were stored before the filters came have no `antialias`.
+  check(within(fields.size(), 10, 11), "an interpolation axis has 11 fields");
   const int64_t size = fields[0], outputs = fields[1], method = fields[2];
+  check(method >= 0, "unknown method");
   const bool align_corners = fields[3], half_pixel_centers = fields[4];
   const int64_t taps = fields[5], stride = fields[6], pad = fields[7];
-  const bool mirrors = fields[8], symmetric = fields[9];
-  check(within(size, 0, kMaxLength) && within(outputs, 0, kMaxLength) && within(method, 0, 4) &&
+  const bool mirrors = fields[8], symmetric = fields[9],
+             antialias = fields.size() > 10 && fields[10];
+  const int64_t shape = method - static_cast<int64_t>(Method::kFilter);  // Each has a number.
+  check(within(size, 0, kMaxLength) && within(outputs, 0, kMaxLength) &&
+            Filter::Shape{shape} <= Filter::Shape::kLanczos5 &&
             !(align_corners && half_pixel_centers),
         "an interpolation axis is out of range");
   Sampler sampler{{size, mirrors ? size : outputs, align_corners, half_pixel_centers},
-                  Method{method}};
+                  shape < 0 ? Method{method} : Method::kFilter};
+  if (shape >= 0) sampler.filter = Filter::between(size, outputs, Filter::Shape{shape}, antialias);
   if (sampler.method == Method::kAverage) {
     sampler.window = pool_axis({size, sampler.outputs, taps, stride, 1, pad});
   }

@@ -1,12 +1,21 @@
 """One layer for each op. Layers check their arguments when they are built."""
 
-from ._convolution import Conv2D, Conv2DTranspose, DepthwiseConv2D
+from ._convolution import (
+    Conv1D,
+    Conv1DTranspose,
+    Conv2D,
+    Conv2DTranspose,
+    Conv3D,
+    Conv3DTranspose,
+    DepthwiseConv2D,
+)
 from ._dense import Dense
 from ._fused_conv import FusedPadConv2D, FusedResizeAndPadConv2D
 from ._normalization import BatchNormalization
 from ._resize import (
     FakeQuantizedResizeBilinear,
     QuantizedResizeBilinear,
+    Resize,
     ResizeArea,
     ResizeBicubic,
     ResizeBilinear,
@@ -24,29 +33,40 @@ from ._stateless import (
     SpaceToBatchND,
     SpaceToDepth,
 )
+from ._volumes import AvgPool1D, AvgPool3D, ExtractVolumePatches, MaxPool1D, MaxPool3D
 from ._windows import ExtractGlimpse, ExtractImagePatches, MaxPool
 
 __all__ = [
     "AvgPool",
+    "AvgPool1D",
+    "AvgPool3D",
     "BatchNormalization",
     "BatchToSpaceND",
     "CombineImagePatches",
+    "Conv1D",
+    "Conv1DTranspose",
     "Conv2D",
     "Conv2DTranspose",
+    "Conv3D",
+    "Conv3DTranspose",
     "CropAndResize",
     "Dense",
     "DepthToSpace",
     "DepthwiseConv2D",
     "ExtractGlimpse",
     "ExtractImagePatches",
+    "ExtractVolumePatches",
     "FakeQuantizedResizeBilinear",
     "FusedPadConv2D",
     "FusedResizeAndPadConv2D",
     "LocalResponseNormalization",
     "MaxPool",
+    "MaxPool1D",
+    "MaxPool3D",
     "MaxPoolWithArgmax",
     "MirrorPad",
     "QuantizedResizeBilinear",
+    "Resize",
     "ResizeArea",
     "ResizeBicubic",
     "ResizeBilinear",

@@ -1,11 +1,14 @@
 """The layers around torch's convolutions."""
 
+from collections.abc import Callable
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 from torch.fx import Proxy
 
-from .._arguments import Ints, Paddings, check_tensor, integer, size_pair
-from .._layout import suggest_format
+from .._arguments import Ints, Paddings, check_tensor, integer, spatial_lengths
+from .._layout import has_channels_first, suggest_format
 from ..ops import convolution
 from ._keras import Named
 from ._layer import keras_arguments, padding_argument
@@ -13,6 +16,8 @@ from ._weighted import KERAS_NAMES, Weighted
 
 
 class _Plain(Weighted):
+    function: ClassVar[Callable[..., Tensor]]
+
     def set_window(
         self,
         kernel_size: Ints,
@@ -21,15 +26,71 @@ class _Plain(Weighted):
         dilations: Ints,
         data_format: str | None,
     ) -> None:
-        op = type(self).__name__
-        self.kernel_size = size_pair(op, "kernel_size", kernel_size)
-        self.strides, pads, self.dilations, self.data_format = convolution.parse(
-            op, strides, padding, dilations, None, data_format
+        op, rank = type(self).__name__, self.spatial_rank
+        self.kernel_size = spatial_lengths(op, "kernel_size", kernel_size, rank)
+        is_causal = (
+            isinstance(self, Conv1D) and isinstance(padding, str) and padding.lower() == "causal"
         )
+        self.strides, pads, self.dilations, self.data_format = convolution.parse(
+            op, strides, "VALID" if is_causal else padding, dilations, None, data_format, rank
+        )
+        if is_causal:
+            pads = [((self.kernel_size[0] - 1) * self.dilations[0], 0)]
         self.padding = padding_argument(pads, self.data_format)
 
 
-class Conv2D(_Plain):
+class _Conv(_Plain):
+    @keras_arguments(3, **KERAS_NAMES)
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: int,
+        kernel_size: Ints,
+        strides: Ints = 1,
+        padding: str | Paddings = "VALID",
+        *,
+        dilations: Ints = 1,
+        groups: int = 1,
+        bias: bool = True,
+        activation: Named | None = None,
+        kernel_initializer: Named = "glorot_uniform",
+        bias_initializer: Named = "zeros",
+        data_format: str | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_channels = self.optional_count("in_channels", in_channels)
+        self.out_channels = integer(type(self).__name__, "out_channels", out_channels, 1)
+        self.groups = integer(type(self).__name__, "groups", groups, 1)
+        self.set_window(kernel_size, strides, padding, dilations, data_format)
+        self.add_weights(bias, activation, kernel_initializer, bias_initializer, device, dtype)
+
+    def depths(self, in_channels: int) -> tuple[int, int, int]:
+        if in_channels % self.groups or self.out_channels % self.groups:
+            raise ValueError(
+                f"{type(self).__name__}: groups must divide in_channels and out_channels, got "
+                f"{self.groups}"
+            )
+        return in_channels // self.groups, self.out_channels, self.out_channels
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.in_channels is None:
+            self.build_for(input)
+        # The function would take other channels for other groups.
+        dim = 1 if has_channels_first(self.data_format) else -1
+        has_rank = isinstance(input, Tensor) and input.ndim == self.spatial_rank + 2
+        if has_rank and input.shape[dim] != self.in_channels:
+            raise ValueError(
+                f"{type(self).__name__}: input must have {self.in_channels} channels "
+                f"(in_channels), got {input.shape[dim]}"
+                + suggest_format(input, dim == 1, lambda depth: depth == self.in_channels)
+            )
+        settings = self.strides, self.padding, self.data_format, self.dilations
+        return self.activated(type(self).function(input, self.filter, *settings, bias=self.bias))
+
+
+class Conv2D(_Conv):
     """The layer for `torch_tfops.conv2d`, which describes most arguments.
 
     ``filter`` is ``[height, width, in_channels / groups, out_channels]``. Keras's arguments work
@@ -46,52 +107,29 @@ class Conv2D(_Plain):
     torch.Size([1, 9, 9, 8])
     """
 
-    @keras_arguments(3, **KERAS_NAMES)
-    def __init__(
-        self,
-        in_channels: int | None,
-        out_channels: int,
-        kernel_size: Ints,
-        strides: Ints = (1, 1),
-        padding: str | Paddings = "VALID",
-        *,
-        dilations: Ints = (1, 1),
-        groups: int = 1,
-        bias: bool = True,
-        activation: Named | None = None,
-        kernel_initializer: Named = "glorot_uniform",
-        bias_initializer: Named = "zeros",
-        data_format: str | None = "NHWC",
-        device: torch.device | str | None = None,
-        dtype: torch.dtype | None = None,
-    ) -> None:
-        super().__init__()
-        self.in_channels = self.optional_count("in_channels", in_channels)
-        self.out_channels = integer("Conv2D", "out_channels", out_channels, 1)
-        self.groups = integer("Conv2D", "groups", groups, 1)
-        self.set_window(kernel_size, strides, padding, dilations, data_format)
-        self.add_weights(bias, activation, kernel_initializer, bias_initializer, device, dtype)
+    function = staticmethod(convolution.conv2d)
 
-    def depths(self, in_channels: int) -> tuple[int, int, int]:
-        if in_channels % self.groups or self.out_channels % self.groups:
-            raise ValueError(
-                f"Conv2D: groups must divide in_channels and out_channels, got {self.groups}"
-            )
-        return in_channels // self.groups, self.out_channels, self.out_channels
 
-    def forward(self, input: Tensor) -> Tensor:
-        if self.in_channels is None:
-            self.build_for(input)
-        # The function would take other channels for other groups.
-        dim = 3 if self.data_format == "NHWC" else 1
-        if isinstance(input, Tensor) and input.ndim == 4 and input.shape[dim] != self.in_channels:
-            raise ValueError(
-                f"Conv2D: input must have {self.in_channels} channels (in_channels), got "
-                f"{input.shape[dim]}"
-                + suggest_format(input, dim == 1, lambda depth: depth == self.in_channels)
-            )
-        settings = self.strides, self.padding, self.data_format, self.dilations
-        return self.activated(convolution.conv2d(input, self.filter, *settings, bias=self.bias))
+class Conv1D(_Conv):
+    """The layer for `torch_tfops.conv1d`. It takes arguments as `Conv2D` does.
+
+    ``filter`` is ``[width, in_channels / groups, out_channels]``. As in Keras, ``padding`` may be
+    ``"causal"``, which pads only the start, so that no output depends on a later input.
+
+    >>> Conv1D(8, 3, padding="causal", dilation_rate=4)(torch.zeros(1, 100, 2)).shape
+    torch.Size([1, 100, 8])
+    """
+
+    function, spatial_rank = staticmethod(convolution.conv1d), 1
+
+
+class Conv3D(_Conv):
+    """The layer for `torch_tfops.conv3d`. It takes arguments as `Conv2D` does.
+
+    ``filter`` is ``[depth, height, width, in_channels / groups, out_channels]``.
+    """
+
+    function, spatial_rank = staticmethod(convolution.conv3d), 3
 
 
 class DepthwiseConv2D(_Plain):
@@ -107,16 +145,16 @@ class DepthwiseConv2D(_Plain):
         self,
         in_channels: int | None,
         kernel_size: Ints,
-        strides: Ints = (1, 1),
+        strides: Ints = 1,
         padding: str | Paddings = "VALID",
         *,
         depth_multiplier: int = 1,
-        dilations: Ints = (1, 1),
+        dilations: Ints = 1,
         bias: bool = True,
         activation: Named | None = None,
         kernel_initializer: Named = "glorot_uniform",
         bias_initializer: Named = "zeros",
-        data_format: str | None = "NHWC",
+        data_format: str | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -140,7 +178,68 @@ class DepthwiseConv2D(_Plain):
         return self.activated(output)
 
 
-class Conv2DTranspose(_Plain):
+class _ConvTranspose(_Plain):
+    depth_arguments = ("out_channels", "in_channels")
+    output_padding: tuple[int, ...] | None = None  # Format version 1 has none.
+
+    @keras_arguments(3, **KERAS_NAMES)
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: int,
+        kernel_size: Ints,
+        strides: Ints = 1,
+        padding: str | Paddings = "VALID",
+        *,
+        output_padding: Ints | None = None,
+        dilations: Ints = 1,
+        bias: bool = True,
+        activation: Named | None = None,
+        kernel_initializer: Named = "glorot_uniform",
+        bias_initializer: Named = "zeros",
+        data_format: str | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        op = type(self).__name__
+        self.in_channels = self.optional_count("in_channels", in_channels)
+        self.out_channels = integer(op, "out_channels", out_channels, 1)
+        self.set_window(kernel_size, strides, padding, dilations, data_format)
+        if output_padding is not None:
+            self.output_padding = spatial_lengths(
+                op, "output_padding", output_padding, self.spatial_rank, least=0
+            )
+        self.add_weights(bias, activation, kernel_initializer, bias_initializer, device, dtype)
+
+    def depths(self, in_channels: int) -> tuple[int, int, int]:
+        return self.out_channels, in_channels, self.out_channels
+
+    def _usual_size(self, input: Tensor, axis: int) -> int:
+        dim = axis + (2 if has_channels_first(self.data_format) else 1)
+        size, stride = input.shape[dim], self.strides[axis]
+        span = (self.kernel_size[axis] - 1) * self.dilations[axis] + 1
+        if not isinstance(self.padding, str):
+            cut = sum(self.padding[dim])
+        elif self.output_padding is None:
+            return size * stride + (max(span - stride, 0) if self.padding == "VALID" else 0)
+        else:
+            cut = span // 2 * 2 if self.padding == "SAME" else 0
+        return (size - 1) * stride + span - cut + (self.output_padding or (0, 0, 0))[axis]
+
+    def forward(self, input: Tensor, output_shape: Ints | None = None) -> Tensor:
+        if self.in_channels is None:
+            self.build_for(input)
+        if output_shape is None:
+            if not isinstance(input, Proxy):
+                check_tensor(type(self).__name__, "input", input, self.spatial_rank + 2, None)
+            output_shape = [self._usual_size(input, axis) for axis in range(self.spatial_rank)]
+        settings = output_shape, self.strides, self.padding, self.data_format, self.dilations
+        output = type(self).function(input, self.filter, *settings, bias=self.bias)
+        return self.activated(output)
+
+
+class Conv2DTranspose(_ConvTranspose):
     """The layer for `torch_tfops.conv2d_transpose`. It takes arguments as `Conv2D` does.
 
     ``filter`` is ``[height, width, out_channels, in_channels]``. Call the layer as ``layer(input)``
@@ -150,59 +249,16 @@ class Conv2DTranspose(_Plain):
     torch.Size([1, 10, 12, 3])
     """
 
-    depth_arguments = ("out_channels", "in_channels")
-    output_padding: tuple[int, int] | None = None  # Format version 1 has none.
+    function = staticmethod(convolution.conv2d_transpose)
 
-    @keras_arguments(3, **KERAS_NAMES)
-    def __init__(
-        self,
-        in_channels: int | None,
-        out_channels: int,
-        kernel_size: Ints,
-        strides: Ints = (1, 1),
-        padding: str | Paddings = "VALID",
-        *,
-        output_padding: Ints | None = None,
-        dilations: Ints = (1, 1),
-        bias: bool = True,
-        activation: Named | None = None,
-        kernel_initializer: Named = "glorot_uniform",
-        bias_initializer: Named = "zeros",
-        data_format: str | None = "NHWC",
-        device: torch.device | str | None = None,
-        dtype: torch.dtype | None = None,
-    ) -> None:
-        super().__init__()
-        op = "Conv2DTranspose"
-        self.in_channels = self.optional_count("in_channels", in_channels)
-        self.out_channels = integer(op, "out_channels", out_channels, 1)
-        self.set_window(kernel_size, strides, padding, dilations, data_format)
-        if output_padding is not None:
-            self.output_padding = size_pair(op, "output_padding", output_padding, least=0)
-        self.add_weights(bias, activation, kernel_initializer, bias_initializer, device, dtype)
 
-    def depths(self, in_channels: int) -> tuple[int, int, int]:
-        return self.out_channels, in_channels, self.out_channels
+class Conv1DTranspose(_ConvTranspose):
+    """The layer for `torch_tfops.conv1d_transpose`. It is used as `Conv2DTranspose` is."""
 
-    def _usual_size(self, input: Tensor, axis: int) -> int:
-        dim = axis + (1 if self.data_format == "NHWC" else 2)
-        size, stride = input.shape[dim], self.strides[axis]
-        span = (self.kernel_size[axis] - 1) * self.dilations[axis] + 1
-        if not isinstance(self.padding, str):
-            cut = sum(self.padding[dim])
-        elif self.output_padding is None:
-            return size * stride + (max(span - stride, 0) if self.padding == "VALID" else 0)
-        else:
-            cut = span // 2 * 2 if self.padding == "SAME" else 0
-        return (size - 1) * stride + span - cut + (self.output_padding or (0, 0))[axis]
+    function, spatial_rank = staticmethod(convolution.conv1d_transpose), 1
 
-    def forward(self, input: Tensor, output_shape: Ints | None = None) -> Tensor:
-        if self.in_channels is None:
-            self.build_for(input)
-        if output_shape is None:
-            if not isinstance(input, Proxy):
-                check_tensor("Conv2DTranspose", "input", input, 4, None)
-            output_shape = self._usual_size(input, 0), self._usual_size(input, 1)
-        settings = output_shape, self.strides, self.padding, self.data_format, self.dilations
-        output = convolution.conv2d_transpose(input, self.filter, *settings, bias=self.bias)
-        return self.activated(output)
+
+class Conv3DTranspose(_ConvTranspose):
+    """The layer for `torch_tfops.conv3d_transpose`. It is used as `Conv2DTranspose` is."""
+
+    function, spatial_rank = staticmethod(convolution.conv3d_transpose), 3

@@ -6,7 +6,7 @@ from torch import Tensor
 from .._arguments import Ints, Paddings, integer, size_pair
 from ..ops.fused_conv import fused_pad_conv2d, fused_resize_and_pad_conv2d, parse, resolve_axis
 from ._keras import Named
-from ._layer import four_pairs, keras_arguments, target_size
+from ._layer import all_pairs, keras_arguments, target_size
 from ._weighted import KERAS_NAMES, Weighted
 
 
@@ -63,7 +63,7 @@ class FusedResizeAndPadConv2D(Weighted):
         for axis, resized in enumerate(self.size or ()):  # The pads and the filter must fit it.
             resolve_axis(op, settings, axis, (1, resized, 0, 0), self.kernel_size[axis])
         pads, self.mode, self.strides, self.padding, grid, self.data_format = settings
-        self.paddings = four_pairs(pads, self.data_format)
+        self.paddings = all_pairs(pads, self.data_format)
         self.resize_align_corners, self.half_pixel_centers = grid
         self.add_weights(bias, activation, kernel_initializer, bias_initializer, device, dtype)
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 from .._arguments import Ints, Pair, flag, integer
+from .._layout import CHANNELS_LAST_FORMATS, has_channels_first
 from .._signatures import renamed
 
 _Init = TypeVar("_Init", bound=Callable[..., None])
@@ -89,9 +90,17 @@ class Layer(torch.nn.Module):
             if isinstance(value, torch.Tensor):
                 is_whole = type(value.detach()) is torch.Tensor and not value.is_meta
                 value = value.item() if is_whole else value.detach()
-            if value is not inspect.Parameter.empty and value != parameter.default:
+            if value is not inspect.Parameter.empty and not _is_default(value, parameter):
                 shown.append(f"{name}={value!r}")
         return ", ".join(shown)
+
+
+def _is_default(value: object, parameter: inspect.Parameter) -> bool:
+    if parameter.name == "data_format":
+        return value in CHANNELS_LAST_FORMATS
+    if parameter.name in ("strides", "dilations") and isinstance(value, tuple):
+        return value == parameter.default or set(value) == {parameter.default}
+    return bool(value == parameter.default)
 
 
 def target_size(layer: Layer, own: Pair | None, given: Ints | None) -> Ints:
@@ -102,15 +111,13 @@ def target_size(layer: Layer, own: Pair | None, given: Ints | None) -> Ints:
     return size
 
 
-def four_pairs(pads: tuple[Pair, Pair], data_format: str) -> tuple[Pair, ...]:
-    """Row and column pads in TensorFlow's form."""
-    return ((0, 0), *pads, (0, 0)) if data_format == "NHWC" else ((0, 0), (0, 0), *pads)
+def all_pairs(pads: Sequence[Pair], data_format: str) -> tuple[Pair, ...]:
+    """The spatial dimensions' pads in TensorFlow's form."""
+    return ((0, 0), (0, 0), *pads) if has_channels_first(data_format) else ((0, 0), *pads, (0, 0))
 
 
 def padding_argument(pads: Sequence[str | Pair], data_format: str) -> str | tuple[Pair, ...]:
-    """Each axis's padding as one argument: ``"SAME"``, ``"VALID"`` or four pairs."""
+    """Each axis's padding as one argument: ``"SAME"``, ``"VALID"`` or a pair for each dimension."""
     return (
-        pads[0]
-        if isinstance(pads[0], str)
-        else four_pairs(cast(tuple[Pair, Pair], pads), data_format)
+        pads[0] if isinstance(pads[0], str) else all_pairs(cast(Sequence[Pair], pads), data_format)
     )

@@ -5,13 +5,51 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import Ints, Scalar, flag, scalar, size_pair
+from .._arguments import Ints, Scalar, flag, integer, scalar, size_pair
 from .._layout import parse_data_format
 from ..ops import image_resize
 from ..ops.fake_quantized_resize import fake_quantized_resize_bilinear
 from ..ops.quantize import MODES, check_range, parse_mode
 from ..ops.quantized_resize import QuantizedResized, quantized_resize_bilinear
 from ._layer import Layer, keras_arguments, target_size
+
+
+class Resize(Layer):
+    """The layer for `torch_tfops.resize`, which describes the arguments, and Keras's ``Resizing``.
+
+    ``size`` is the height and width or, with ``width``, the height. A call may give or override it.
+
+    >>> Resize(224, 160, interpolation="lanczos3", antialias=True)
+    Resize(size=(224, 160), method='lanczos3', antialias=True)
+    """
+
+    @keras_arguments(height="size", interpolation="method")
+    def __init__(
+        self,
+        size: Ints | None = None,
+        width: int | str | None = None,
+        method: str = "bilinear",
+        *,
+        preserve_aspect_ratio: bool = False,
+        antialias: bool = False,
+        data_format: str | None = "NHWC",
+    ) -> None:
+        super().__init__()
+        op = "Resize"
+        if isinstance(width, str):  # The function's order.
+            method = width
+        elif width is not None:
+            size = integer(op, "height", size, 1), integer(op, "width", width, 1)
+        self.size = None if size is None else size_pair(op, "size", size)
+        self.method = image_resize.parse_method(op, method)
+        self.preserve_aspect_ratio = flag(op, "preserve_aspect_ratio", preserve_aspect_ratio)
+        self.antialias = flag(op, "antialias", antialias)
+        self.data_format = parse_data_format(op, data_format)
+
+    def forward(self, images: Tensor, size: Ints | None = None) -> Tensor:
+        settings = self.method, self.preserve_aspect_ratio, self.antialias
+        size = target_size(self, self.size, size)
+        return image_resize.resize(images, size, *settings, data_format=self.data_format)
 
 
 class _Resize(Layer):

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import Parameter, UninitializedParameter
 
 from .._arguments import FLOATS, check_tensor, copy_as_tensor, dtype_of, flag, integer
+from .._layout import has_channels_first
 from .._stored import make_contiguous
 from ..ops._weights import check_bias
 from ._keras import ACTIVATIONS, Named, initialize, parse_activation, parse_initializer
@@ -110,7 +111,7 @@ class Weighted(Layer):
     def build_for(self, input: Tensor) -> None:
         """Make the weights of a layer that was given no ``in_channels``, as Keras does."""
         check_tensor(type(self).__name__, "input", input, self.spatial_rank + 2, None)
-        self._build(int(input.shape[-1 if self.data_format.endswith("C") else 1]))
+        self._build(int(input.shape[1 if has_channels_first(self.data_format) else -1]))
 
     def activated(self, output: Tensor) -> Tensor:
         if (activation := self.activation) is None:

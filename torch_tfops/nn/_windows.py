@@ -93,6 +93,8 @@ class ExtractGlimpse(Layer):
     ExtractGlimpse(size=(8, 8), noise='gaussian')
     """
 
+    method = "nearest"  # Format version 1 has none.
+
     @keras_arguments()
     def __init__(
         self,
@@ -104,8 +106,10 @@ class ExtractGlimpse(Layer):
         uniform_noise: bool | None = None,
         version: int | None = None,
         data_format: str | None = "NHWC",
+        method: str = "nearest",
     ) -> None:
         super().__init__()
+        self.method = extract_glimpse.parse_method(method)
         self.size, self.centered, self.normalized, self.noise, self.version, self.data_format = (
             extract_glimpse.parse(
                 size, centered, normalized, noise, uniform_noise, version, data_format
@@ -122,4 +126,5 @@ class ExtractGlimpse(Layer):
             noise=self.noise,
             version=self.version,
             data_format=self.data_format,
+            method=self.method,
         )

@@ -7,13 +7,24 @@ import torch
 from torch import Tensor
 
 from .._function import NativeFunction, primal, save_tensors
-from .._layout import GEOMETRY, NHWC, Geometry, as_nhwc, empty_images, image_shape
+from .._layout import GEOMETRY, NHWC, as_nhwc, empty_in_layout, sizes, spatial_sizes
 
-ARGUMENTS = f"(Tensor input, Tensor filter, Tensor? bias, {GEOMETRY}) -> Tensor"
-BACKWARD_ARGUMENTS = (
-    f"(Tensor grad, Tensor input, Tensor filter, bool for_input, bool for_filter, {GEOMETRY})"
-    " -> (Tensor, Tensor)"
-)
+Geometry = Sequence[Any]  # The fields of each axis, and then the layout.
+
+
+def forward_schema(name: str, geometry: str = GEOMETRY) -> str:
+    return f"{name}(Tensor input, Tensor filter, Tensor? bias, {geometry}) -> Tensor"
+
+
+def backward_schema(name: str, geometry: str = GEOMETRY) -> str:
+    return (
+        f"{name}(Tensor grad, Tensor input, Tensor filter, bool for_input, bool for_filter, "
+        f"{geometry}) -> (Tensor, Tensor)"
+    )
+
+
+def plus_bias(output: Tensor, bias: Tensor, layout: int) -> Tensor:
+    return output + (bias if layout == NHWC else bias.view(-1, *[1] * (output.ndim - 2)))
 
 
 def _sum(*terms: Tensor | None) -> Tensor | None:
@@ -23,7 +34,7 @@ def _sum(*terms: Tensor | None) -> Tensor | None:
 
 
 class Bilinear(NativeFunction):
-    """Subclasses have the schema `ARGUMENTS`."""
+    """Subclasses have a `forward_schema`."""
 
     backward_op: ClassVar["type[BilinearBackward]"]  # That class sets this.
 
@@ -50,14 +61,14 @@ class Bilinear(NativeFunction):
         """Those of the input, the filter and the bias."""
         of_bias = None
         if grad is not None and wanted[2]:
-            of_bias = as_nhwc(grad, geometry[2]).sum((0, 1, 2))
+            of_bias = as_nhwc(grad, geometry[-1]).sum(tuple(range(grad.ndim - 1)))
         return [*cls.backward_op.wanted(grad, input, filter, wanted[:2], geometry), of_bias]
 
     @classmethod
     def backward(cls, ctx: Any, grad: Tensor | None) -> tuple[Any, ...]:
         input, filter = ctx.saved_tensors
         gradients = cls.gradients(grad, input, filter, ctx.needs_input_grad, ctx.geometry)
-        return *gradients, None, None, None
+        return *gradients, *[None] * len(ctx.geometry)
 
     @classmethod
     def change(
@@ -67,7 +78,7 @@ class Bilinear(NativeFunction):
         d_input, d_filter, d_bias = tangents
         if d_bias is not None:
             zeros = cls.fake(input, filter, None, *geometry).zero_()
-            d_bias = zeros + (d_bias if geometry[2] == NHWC else d_bias[:, None, None])
+            d_bias = plus_bias(zeros, d_bias, geometry[-1])
         return _sum(
             cls.product(d_input, filter, geometry), cls.product(input, d_filter, geometry), d_bias
         )
@@ -79,7 +90,7 @@ class Bilinear(NativeFunction):
 
 
 class BilinearBackward(NativeFunction):
-    """Subclasses have the schema `BACKWARD_ARGUMENTS`. A gradient that is not asked for is empty.
+    """Subclasses have a `backward_schema`. A gradient that is not asked for is empty.
 
     The input's gradient is bilinear in (grad, filter), and the filter's in (grad, input).
     """
@@ -100,9 +111,10 @@ class BilinearBackward(NativeFunction):
         for_filter: bool,
         *geometry: Any,
     ) -> tuple[Tensor, Tensor]:
-        _, height, width, _ = image_shape(input, geometry[2])
+        layout = geometry[-1]
+        shape = spatial_sizes(input, layout), sizes(input)[-1 if layout == NHWC else 1]
         return (
-            empty_images(input, geometry[2], height, width) if for_input else input.new_empty(0),
+            empty_in_layout(input, layout, *shape) if for_input else input.new_empty(0),
             filter.new_empty(filter.shape if for_filter else 0),
         )
 
@@ -161,7 +173,8 @@ class BilinearBackward(NativeFunction):
         of_grad = None
         if ctx.needs_input_grad[0]:
             of_grad = cls.forward_op.change(input, filter, (*new, None), ctx.geometry)
-        return of_grad, *cls._crossed(ctx, saved, new, ctx.needs_input_grad[1:3]), *[None] * 5
+        crossed = cls._crossed(ctx, saved, new, ctx.needs_input_grad[1:3])
+        return of_grad, *crossed, *[None] * (2 + len(ctx.geometry))
 
     @classmethod
     def tangent(cls, ctx: Any, *tangents: Any) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._layout import empty_images, image_shape
-from .._window import WindowAxis
-from ._bilinear import ARGUMENTS, BACKWARD_ARGUMENTS, Bilinear, BilinearBackward
+from .._layout import NHWC, empty_in_layout
+from .._window import VOLUME_GEOMETRY, WindowAxis
+from ._bilinear import Bilinear, BilinearBackward, backward_schema, forward_schema
 from ._convolve import plan_for
 from ._correlation import Correlation, correlation_for, is_native
 from ._resample import dense
@@ -28,10 +28,13 @@ def needs_own_op(input: Tensor, filter: Tensor) -> bool:
 
 
 def _correlation(input: Tensor, filter: Tensor, *geometry: Any) -> Correlation:
-    rows, columns, layout = geometry
-    count, _, _, depth = image_shape(input, layout)
-    shapes = tuple(rows), tuple(columns), layout, count, filter.shape, depth // filter.shape[2]
-    return correlation_for(*shapes, is_native(input))
+    *axes, layout = geometry
+    shapes = input.shape[0], filter.shape, _groups(input, filter, layout)
+    return correlation_for(tuple(map(tuple, axes)), layout, *shapes, is_native(input))
+
+
+def _groups(input: Tensor, filter: Tensor, layout: int) -> int:
+    return input.shape[-1 if layout == NHWC else 1] // filter.shape[-2]
 
 
 class ConvolveUntiled(Bilinear):
@@ -40,7 +43,7 @@ class ConvolveUntiled(Bilinear):
     Tiles round more than direct sums do. In the backward pass rounding decides nothing.
     """
 
-    schema = f"convolve_untiled{ARGUMENTS}"
+    schema = forward_schema("convolve_untiled")
 
     @staticmethod
     def kernel(input: Tensor, filter: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
@@ -48,20 +51,18 @@ class ConvolveUntiled(Bilinear):
 
     @staticmethod
     def portable(input: Tensor, filter: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-        rows, columns, layout = geometry
-        groups = image_shape(input, layout)[3] // filter.shape[2]
-        axes = WindowAxis(*rows), WindowAxis(*columns)
-        return plan_for(axes, False, filter.shape[2], groups, layout).run(input, filter, bias)
+        axes, layout = [WindowAxis(*axis) for axis in geometry[:-1]], geometry[-1]
+        plan = plan_for(axes, False, filter.shape[-2], _groups(input, filter, layout), layout)
+        return plan.run(input, filter, bias)
 
     @staticmethod
     def fake(input: Tensor, filter: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-        rows, columns, layout = geometry
-        height, width = WindowAxis(*rows).outputs, WindowAxis(*columns).outputs
-        return empty_images(input, layout, height, width, filter.shape[3])
+        lengths = [WindowAxis(*axis).outputs for axis in geometry[:-1]]
+        return empty_in_layout(input, geometry[-1], lengths, filter.shape[-1])
 
 
 class Convolve(ConvolveUntiled):
-    schema = f"convolve{ARGUMENTS}"
+    schema = forward_schema("convolve")
 
     @staticmethod
     def kernel(input: Tensor, filter: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
@@ -73,7 +74,7 @@ class Convolve(ConvolveUntiled):
 
 
 class ConvolveBackward(BilinearBackward):
-    schema = f"convolve_backward{BACKWARD_ARGUMENTS}"
+    schema = backward_schema("convolve_backward")
     forward_op = ConvolveUntiled
 
     @staticmethod
@@ -92,3 +93,12 @@ class ConvolveBackward(BilinearBackward):
         if for_filter:
             of_filter = dense(correlation.filter_gradient(grad, input, filter), filter.dtype)
         return of_input, of_filter
+
+
+class ConvolveVolumes(ConvolveUntiled):
+    schema = forward_schema("convolve_volumes", f"{VOLUME_GEOMETRY}, int layout")
+
+
+class ConvolveVolumesBackward(ConvolveBackward):
+    schema = backward_schema("convolve_volumes_backward", f"{VOLUME_GEOMETRY}, int layout")
+    forward_op = ConvolveVolumes

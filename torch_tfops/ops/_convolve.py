@@ -1,17 +1,23 @@
-"""Runs a convolution that has TensorFlow's filter and padding on torch's kernels."""
+"""Runs a convolution that has TensorFlow's filter and padding on torch's kernels.
+
+The tensors are images or volumes.
+"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._layout import CHANNELS_LAST, NCHW, NHWC, from_nhwc, guard_traced_sizes
+from .._layout import NCHW, NHWC, from_nhwc, guard_traced_sizes
 from .._window import WindowAxis, is_known
 
-# For each layout of the images, the order of a filter's axes in the memory of torch's weight.
-WEIGHT_ORDER = {NHWC: (3, 0, 1, 2), CHANNELS_LAST: (3, 0, 1, 2), NCHW: (3, 2, 0, 1)}
+
+def weight_order(layout: int, rank: int = 2) -> tuple[int, ...]:
+    """The order of a filter's axes in the memory of torch's weight, for images of that layout."""
+    taps = range(rank)
+    return (rank + 1, rank, *taps) if layout == NCHW else (rank + 1, *taps, rank)
 
 
 def _pads_alike(axis: WindowAxis) -> bool:
@@ -39,12 +45,12 @@ def _sources(axis: WindowAxis, device: torch.device) -> Tensor:
 def _for_torch(input: Tensor, filter: Tensor, layout: int) -> tuple[Tensor, Tensor]:
     """Both in torch's order, and the filter in the memory format of the images."""
     input = guard_traced_sizes(input)
-    images = input.permute(0, 3, 1, 2) if layout == NHWC else input
-    weight = filter.permute(WEIGHT_ORDER[layout])
+    images = input.movedim(-1, 1) if layout == NHWC else input
+    weight = filter.permute(weight_order(layout, filter.ndim - 2))
     # Unlike `contiguous`, this also sets the strides of dimensions of size 1. torch reads the
     # memory format from those, and its backward fails if that is not the images'.
     weight = weight.contiguous().view(-1).view(weight.shape)
-    return images, weight if layout == NCHW else weight.permute(0, 3, 1, 2)
+    return images, weight if layout == NCHW else weight.movedim(-1, 1)
 
 
 class Plan(NamedTuple):
@@ -59,15 +65,16 @@ class Plan(NamedTuple):
         """What torch's convolution takes."""
         images, weight = _for_torch(input, filter, self.layout)
         for dim, axis in self.sparse:
-            images = F.pad(images, (0, 0, 0, 1) if dim == 2 else (0, 1))
-            sources = _sources(axis, images.device)
-            images = images[:, :, sources] if dim == 2 else images[:, :, :, sources]
+            images = F.pad(images, [0, 0] * (images.ndim - 1 - dim) + [0, 1])
+            index: list[Any] = [*[slice(None)] * dim, _sources(axis, images.device)]
+            images = images[tuple(index)]
         return F.pad(images, self.pads) if self.pads else images, weight
 
     def run(self, input: Tensor, filter: Tensor, bias: Tensor | None) -> Tensor:
         images, weight = self.operands(input, filter)
-        output = torch.conv2d(images, weight, bias, *self.options)
-        return from_nhwc(output.permute(0, 2, 3, 1), self.layout)
+        convolve = torch.conv2d if images.ndim == 4 else torch.conv3d
+        output = convolve(images, weight, bias, *self.options)
+        return from_nhwc(output.movedim(1, -1), self.layout)
 
 
 def _packed(
@@ -82,6 +89,10 @@ def _packed(
         if _is_sparse(axis) or (overruns and axis.stride > 1)
     }
     packed = [_side_by_side(axis) if dim in sparse else axis for dim, axis in enumerate(axes, 2)]
+    # And it misreads one channel if a stride is given for a single column of results.
+    last = packed[-1]
+    if is_known(depth == 1) and is_known(last.outputs == 1):
+        packed[-1] = WindowAxis(last.size, 1, last.taps, 1, last.rate, last.pad)
     return list(sparse.items()), packed
 
 
@@ -89,12 +100,15 @@ def plan_for(
     axes: Sequence[WindowAxis], is_valid: bool, depth: int, groups: int, layout: int
 ) -> Plan:
     """``depth`` is a group's. ``is_valid`` means no padding, which symbolic sizes cannot show."""
+    stride = axes[-1].stride
     sparse, axes = _packed(axes, depth)
+    # A stride that was dropped would leave room for more windows.
+    is_valid = is_valid and not (axes[-1].stride < stride and is_known(axes[-1].outputs == 1))
     strides, rates = [axis.stride for axis in axes], [axis.rate for axis in axes]
     if is_valid or all(map(_pads_alike, axes)):
         return Plan(layout, sparse, None, (strides, [axis.pad for axis in axes], rates, groups))
     pads = [pad for axis in axes[::-1] for pad in (axis.pad, axis.reach - axis.size)]
-    return Plan(layout, sparse, pads, (strides, [0, 0], rates, groups))
+    return Plan(layout, sparse, pads, (strides, [0] * len(axes), rates, groups))
 
 
 def convolve_transposed(
@@ -105,7 +119,7 @@ def convolve_transposed(
     groups: int,
     layout: int,
 ) -> Tensor:
-    sparse, axes = _packed(axes, filter.shape[2])
+    sparse, axes = _packed(axes, filter.shape[-2])
     # torch cuts both sides alike. Any other cut is left to a copy.
     pads = [(axis.pad, axis.reach - axis.size) for axis in axes]
     cuts = [before if is_known(before == after) else 0 for before, after in pads]
@@ -114,7 +128,8 @@ def convolve_transposed(
     # Pixels that no window reaches are added afterwards, and need the bias too.
     grows = bool(sparse) or not all(is_known(pad <= 0) for pad in rest)
     options = [axis.stride for axis in axes], cuts, 0, groups, [axis.rate for axis in axes]
-    output = F.conv_transpose2d(images, weight, None if grows else bias, *options)
+    convolve = F.conv_transpose2d if images.ndim == 4 else F.conv_transpose3d
+    output = convolve(images, weight, None if grows else bias, *options)
     if not all(is_known(pad == 0) for pad in rest):
         output = F.pad(output, rest)
     for dim, axis in sparse:
@@ -124,5 +139,5 @@ def convolve_transposed(
         )
         output = sums[:-1].movedim(0, dim)
     if grows and bias is not None:
-        output = output + bias[:, None, None]
-    return from_nhwc(output.permute(0, 2, 3, 1), layout)
+        output = output + bias.view(-1, *[1] * len(axes))
+    return from_nhwc(output.movedim(1, -1), layout)

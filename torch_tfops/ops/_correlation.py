@@ -16,7 +16,7 @@ from .._internals import kernel_of
 from .._layout import NHWC, as_nhwc
 from .._library import LIBRARY, available_instruction_sets
 from .._window import WindowAxis
-from ._convolve import WEIGHT_ORDER, convolve_transposed, plan_for
+from ._convolve import convolve_transposed, plan_for, weight_order
 from ._resample import dense, dense_images
 
 _AXES = "int[] rows, int[] columns, bool tiled"
@@ -93,17 +93,16 @@ class Correlation:
 
     def __init__(
         self,
-        rows: Sequence[int],
-        columns: Sequence[int],
+        fields: Sequence[Sequence[int]],
         layout: int,
         count: int,
         filter_shape: Sequence[int],
         groups: int,
         is_native: bool,
     ) -> None:
-        self.axes = axes = WindowAxis(*rows), WindowAxis(*columns)
+        self.axes = axes = [WindowAxis(*axis) for axis in fields]
         self.layout, self.groups = layout, groups
-        depth, out_depth = filter_shape[2:]
+        depth, out_depth = filter_shape[-2:]
         self.torch = plan_for(axes, False, depth, groups, layout)
         self.method = self.untiled_method = self.input_method = self.filter_method = Method.TORCH
         if is_native and groups == 1:
@@ -152,15 +151,15 @@ class Correlation:
             if result is not None:
                 return result
         strides, pads, rates, groups = self.torch.options
-        operands = grad.permute(0, 3, 1, 2), *self.torch.operands(images, self._for_torch(filter))
-        options = None, strides, pads, rates, False, (0, 0), groups, (False, True, False)
+        operands = grad.movedim(-1, 1), *self.torch.operands(images, self._for_torch(filter))
+        options = None, strides, pads, rates, False, [0] * len(pads), groups, (False, True, False)
         of_weight: Tensor = torch.ops.aten.convolution_backward(*operands, *options)[1]
-        return of_weight.permute(2, 3, 1, 0)
+        return of_weight.movedim((0, 1), (-1, -2))
 
     def _for_torch(self, filter: Tensor) -> Tensor:
         """Already in the memory order of torch's method, whose own copy is several times slower."""
-        order = WEIGHT_ORDER[self.layout]
-        return dense(filter.permute(order), filter.dtype).movedim((0, 1, 2, 3), order)
+        order = weight_order(self.layout, len(self.axes))
+        return dense(filter.permute(order), filter.dtype).movedim(tuple(range(filter.ndim)), order)
 
     def _correlate(
         self,
@@ -190,4 +189,5 @@ def _natively(op: Any, method: Method, *args: Any) -> Tensor | None:
 
 
 def is_native(images: Tensor) -> bool:
-    return (images.is_cpu or images.is_meta) and images.dtype is torch.float32
+    """Whether the native methods could take these. Volumes always take torch's."""
+    return images.ndim < 5 and (images.is_cpu or images.is_meta) and images.dtype is torch.float32

@@ -56,7 +56,7 @@ class _Steps:
 
     def _correlation(self, count: int, band: Band) -> Correlation:
         rows, columns = band.windows
-        return correlation_for(rows, columns, NHWC, count, self.filter.shape, 1, self.is_native)
+        return correlation_for((rows, columns), NHWC, count, self.filter.shape, 1, self.is_native)
 
     def _convolution_input(self, images: Tensor, band: Band) -> Tensor:
         images = dense(images, self.dtype)

@@ -14,11 +14,12 @@ from .._layout import GEOMETRY, as_nhwc, empty_images, from_nhwc
 from .._portable import widened
 from .._window import WindowAxis, is_known
 from . import _onnx
+from ._filters import filter_terms
 from ._resample import ResampleAxis
 from .resize import ResizeAxis
 
-# As Method in csrc/common/sampler.h, whose first is bilinear.
-NEAREST, BICUBIC, AREA, AVERAGE = range(1, 5)
+# As Method in csrc/common/sampler.h, whose first is bilinear. A filter's shape is added to FILTER.
+NEAREST, BICUBIC, AREA, AVERAGE, FILTER = range(1, 6)
 
 
 class InterpolateAxis(NamedTuple):
@@ -34,6 +35,7 @@ class InterpolateAxis(NamedTuple):
     pad: int = 0
     mirrors: int = 0  # With NEAREST: not resized, but mirrored, for `pad` pixels at the start.
     symmetric: int = 0
+    antialias: int = 0  # With a filter.
 
     @property
     def resize(self) -> ResizeAxis:
@@ -56,6 +58,9 @@ class InterpolateAxis(NamedTuple):
 
     def terms(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """For the other methods, each output's pixels and weights, as ``[outputs, terms]``."""
+        if self.method >= FILTER:
+            shape = self.method - FILTER
+            return filter_terms(self.size, self.outputs, shape, self.antialias, device)
         if self.method == AVERAGE:
             pixels, weights = self.window.pixels(device)
         elif self.method == BICUBIC:
@@ -122,7 +127,7 @@ class Interpolate(LinearFunction):
             return _onnx.mirror_pad(images, layout, pads, y.symmetric)
         if y.method == AVERAGE:
             return _onnx.pool("AveragePool", images, y.window, x.window, layout)
-        if y.align_corners:
+        if y.align_corners or y.method >= FILTER:
             return None
         if y.method == AREA:
             return _onnx.area(images, layout, (y[:2], x[:2]))

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import FLOATS, check_same_device, check_tensor
-from .._layout import NHWC, image_shape, suggest_format
+from .._arguments import AXIS_NAMES, FLOATS, check_same_device, check_tensor
+from .._layout import NHWC, sizes, suggest_format
 
 
 def autocast(input: Tensor, filter: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
@@ -28,9 +28,11 @@ def _cast(tensor: object, dtype: torch.dtype) -> object:
     return tensor
 
 
-def check_tensors(op: str, input: Tensor, filter: Tensor, bias: Tensor | None) -> None:
-    check_tensor(op, "input", input, 4, FLOATS)
-    check_tensor(op, "filter", filter, 4, FLOATS)
+def check_tensors(
+    op: str, input: Tensor, filter: Tensor, bias: Tensor | None, rank: int = 2
+) -> None:
+    check_tensor(op, "input", input, rank + 2, FLOATS)
+    check_tensor(op, "filter", filter, rank + 2, FLOATS)
     if bias is not None:
         check_tensor(op, "bias", bias, 1, FLOATS)
     for name, weights in (("filter", filter), ("bias", bias)):
@@ -46,11 +48,11 @@ def check_depth(
     op: str, input: Tensor, layout: int, filter: Tensor, form: str, fits: Callable[[int], bool]
 ) -> None:
     """``form`` says what the filter's last two dimensions must be, with ``{}`` for the depth."""
-    depth = image_shape(input, layout)[3]
+    depth = sizes(input)[-1 if layout == NHWC else 1]
     if not fits(depth):
         raise ValueError(
             f"{op}: input has {depth} channels, so filter must be "
-            f"[height, width, {form.format(depth)}], got {list(filter.shape)}"
+            f"[{AXIS_NAMES[input.ndim - 2]}, {form.format(depth)}], got {list(filter.shape)}"
             + suggest_format(input, layout != NHWC, fits)
         )
 

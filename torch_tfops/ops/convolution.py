@@ -1,4 +1,7 @@
-"""Conv2D, DepthwiseConv2dNative and Conv2DBackpropInput: torch's, with TensorFlow's padding."""
+"""Convolutions and their transposes, with TensorFlow's filters and padding.
+
+One path serves every rank. A signal goes through it as an image of one row.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,19 +9,27 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from .._arguments import Ints, Paddings, Pair, integers, spatial_pair
+from .._arguments import Ints, Paddings, Pair, integers, spatial_entries
 from .._cache import cached_by_shape
 from .._internals import is_tracing
 from .._layout import (
     NHWC,
-    Geometry,
-    image_shape,
+    has_channels_first,
     layout_of,
     parse_data_format,
+    sizes,
+    spatial_sizes,
 )
 from .._signatures import public
-from .._window import WindowAxis, at_least_zero, is_known, parse_padding, window_axis
-from ._convolution_op import Convolve, ConvolveBackward, needs_own_op
+from .._window import WindowAxis, at_least_zero, is_known, parse_padding, unit_axis, window_axis
+from ._bilinear import plus_bias
+from ._convolution_op import (
+    Convolve,
+    ConvolveBackward,
+    ConvolveVolumes,
+    ConvolveVolumesBackward,
+    needs_own_op,
+)
 from ._convolve import Plan, convolve_transposed, plan_for
 from ._correlation import Method, choose, is_native
 from ._weights import autocast, check_bias, check_depth, check_tensors
@@ -60,9 +71,53 @@ def conv2d(
     >>> conv2d(torch.arange(4.0).view(1, 1, 4, 1), torch.ones(1, 3, 1, 1), 2, "SAME").flatten()
     tensor([3., 5.])
     """
-    input, filter, bias = autocast(input, filter, bias)
-    settings = strides, padding, dilations, explicit_paddings, data_format
-    return _convolve(input, filter, bias, *_resolve(input, filter, bias, "conv2d", *settings))
+    settings = strides, padding, dilations, explicit_paddings, data_format, 2
+    return _convolve("conv2d", input, filter, bias, settings)
+
+
+@public(value="input", filters="filter", strides="stride")
+def conv1d(
+    input: Tensor,
+    filter: Tensor,
+    stride: Ints,
+    padding: str | Paddings,
+    data_format: str | None = "NWC",
+    dilations: Ints | None = None,
+    name: str | None = None,
+    *,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """Convolve signals, ``[N, W, C]`` or ``[N, C, W]``, as ``tf.nn.conv1d`` does.
+
+    ``filter`` is ``[width, C / groups, out_channels]``, and ``data_format`` is ``"NWC"`` or
+    ``"NCW"``. The other arguments are those of `conv2d`, with one dimension fewer.
+
+    >>> conv1d(torch.arange(4.0).view(1, 4, 1), torch.ones(3, 1, 1), 2, "SAME").flatten()
+    tensor([3., 5.])
+    """
+    settings = stride, padding, dilations, None, data_format, 1
+    return _convolve("conv1d", input, filter, bias, settings)
+
+
+@public(filters="filter")
+def conv3d(
+    input: Tensor,
+    filter: Tensor,
+    strides: Ints,
+    padding: str | Paddings,
+    data_format: str | None = "NDHWC",
+    dilations: Ints | None = None,
+    name: str | None = None,
+    *,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """Convolve volumes, ``[N, D, H, W, C]`` or ``[N, C, D, H, W]``, as ``tf.nn.conv3d`` does.
+
+    ``filter`` is ``[depth, height, width, C / groups, out_channels]``, and ``data_format`` is
+    ``"NDHWC"`` or ``"NCDHW"``. The other arguments are those of `conv2d`, with one dimension more.
+    """
+    settings = strides, padding, dilations, None, data_format, 3
+    return _convolve("conv3d", input, filter, bias, settings)
 
 
 @public(filters="filter", rate="dilations")
@@ -83,10 +138,8 @@ def depthwise_conv2d(
     ``filter`` is ``[height, width, C, multiplier]``, and channel ``c`` gives the result's channels
     from ``c * multiplier`` on. The other arguments are those of `conv2d`.
     """
-    input, filter, bias = autocast(input, filter, bias)
-    settings = strides, padding, dilations, explicit_paddings, data_format
-    resolved = _resolve(input, filter, bias, "depthwise_conv2d", *settings)
-    return _convolve(input, filter.flatten(2).unsqueeze(2), bias, *resolved)
+    settings = strides, padding, dilations, explicit_paddings, data_format, 2
+    return _convolve("depthwise_conv2d", input, filter, bias, settings)
 
 
 @public(value="input", filters="filter")
@@ -113,46 +166,58 @@ def conv2d_transpose(
     >>> conv2d_transpose(row, taps.view(1, 3, 1, 1), (1, 4), (1, 2), "SAME").flatten()
     tensor([  1.,  10., 102.,  20.])
     """
-    op = "conv2d_transpose"
-    settings = parse(op, strides, padding, dilations, explicit_paddings, data_format)
-    input, filter, bias = autocast(input, filter, bias)
-    check_tensors(op, input, filter, bias)
-    layout = layout_of(input, settings.data_format == "NCHW")
-    count, height, width, _ = image_shape(input, layout)
-    check_depth(op, input, layout, filter, "out_channels, {}", lambda n: n == filter.shape[3])
-    check_bias(op, bias, filter.shape[2])
+    settings = strides, padding, dilations, explicit_paddings, data_format, 2
+    return _transpose("conv2d_transpose", input, filter, bias, output_shape, settings)
 
-    size = integers(op, "output_shape", output_shape, -1, (2, 4))
-    if len(size) == 4:
-        batch, channels = size[0], size[3 if layout == NHWC else 1]
-        size = size[1:3] if layout == NHWC else size[2:]
-        if channels != filter.shape[2] or (batch != -1 and batch != count):
-            raise ValueError(
-                f"{op}: output_shape must have input's batch, {count}, and filter's "
-                f"{filter.shape[2]} channels, got {batch} and {channels}"
-            )
-    axes = _axes(op, (at_least_zero(size[0]), at_least_zero(size[1])), filter, settings)
-    if axes[0].outputs != height or axes[1].outputs != width:
-        raise ValueError(
-            f"{op}: output_shape {size} convolves to {[axis.outputs for axis in axes]}, but input "
-            f"is {[height, width]}"
-        )
-    goes_native = _can_be_native(input) and input.numel() and filter.numel() >= _LARGE_FILTER
-    if not (goes_native or needs_own_op(input, filter)):
-        return convolve_transposed(input, filter, bias, axes, 1, layout)
-    # The gradient by an input does not depend on its values, but on its shape.
-    shape = (count, *size, filter.shape[2]) if layout == NHWC else (count, filter.shape[2], *size)
-    like = input.detach()[:, :1, :1, :1].expand(shape)
-    output: Tensor = ConvolveBackward.call(input, like, filter, True, False, *axes, layout)[0]
-    return output if bias is None else output + (bias if layout == NHWC else bias[:, None, None])
+
+@public(value="input", filters="filter")
+def conv1d_transpose(
+    input: Tensor,
+    filter: Tensor,
+    output_shape: Ints,
+    strides: Ints,
+    padding: str | Paddings = "SAME",
+    data_format: str | None = "NWC",
+    dilations: Ints | None = None,
+    name: str | None = None,
+    *,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """The gradient of `conv1d` by its input, as ``tf.nn.conv1d_transpose`` gives it.
+
+    ``filter`` is ``[width, out_channels, C]``. The rest is as in `conv2d_transpose`.
+    """
+    settings = strides, padding, dilations, None, data_format, 1
+    return _transpose("conv1d_transpose", input, filter, bias, output_shape, settings)
+
+
+@public(value="input", filters="filter")
+def conv3d_transpose(
+    input: Tensor,
+    filter: Tensor,
+    output_shape: Ints,
+    strides: Ints,
+    padding: str | Paddings = "SAME",
+    data_format: str | None = "NDHWC",
+    dilations: Ints | None = None,
+    name: str | None = None,
+    *,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """The gradient of `conv3d` by its input, as ``tf.nn.conv3d_transpose`` gives it.
+
+    ``filter`` is ``[depth, height, width, out_channels, C]``. The rest is as in `conv2d_transpose`.
+    """
+    settings = strides, padding, dilations, None, data_format, 3
+    return _transpose("conv3d_transpose", input, filter, bias, output_shape, settings)
 
 
 class Settings(NamedTuple):
-    """The arguments that do not depend on the tensors."""
+    """The arguments that do not depend on the tensors, with an entry for each spatial dimension."""
 
-    strides: Pair
+    strides: tuple[int, ...]
     pads: Sequence[str | Pair]
-    dilations: Pair
+    dilations: tuple[int, ...]
     data_format: str
 
 
@@ -163,20 +228,24 @@ def parse(
     dilations: Ints | None,
     explicit_paddings: Ints | Paddings | None,
     data_format: str | None,
+    rank: int = 2,
 ) -> Settings:
-    data_format = parse_data_format(op, data_format)
-    channels_first = data_format == "NCHW"
+    # For signals, TensorFlow also takes the formats of images.
+    data_format = parse_data_format(op, data_format, *["NHWC", "NCHW"] * (rank == 1), rank=rank)
+    data_format = data_format.replace("H", "") if rank == 1 else data_format
+    first = has_channels_first(data_format)
     return Settings(
-        spatial_pair(op, "strides", strides, channels_first),
-        parse_padding(op, padding, explicit_paddings, channels_first),
-        spatial_pair(op, "dilations", 1 if dilations is None else dilations, channels_first),
+        spatial_entries(op, "stride" if op == "conv1d" else "strides", strides, first, rank),
+        parse_padding(op, padding, explicit_paddings, first, rank),
+        spatial_entries(op, "dilations", 1 if dilations is None else dilations, first, rank),
         data_format,
     )
 
 
 def _axes(op: str, size: Sequence[int], filter: Tensor, settings: Settings) -> list[WindowAxis]:
-    axes = []
-    for i in (0, 1):
+    """Two or three: a signal gets an axis for its one row."""
+    axes = [unit_axis(1)] if len(size) == 1 else []
+    for i in range(len(size)):
         taps = int(filter.shape[i])
         if (taps - 1) * settings.dilations[i] >= _MAX_SPAN:
             raise ValueError(
@@ -207,36 +276,103 @@ def _can_be_native(input: Tensor) -> bool:
 @cached_by_shape(tensors=3)
 def _resolve(
     input: Tensor, filter: Tensor, bias: Tensor | None, op: str, *arguments: Any
-) -> tuple[Plan | None, Geometry]:
+) -> tuple[Plan | None, list[WindowAxis], int]:
+    """There is no plan for torch's method if a native one is quicker."""
     settings = parse(op, *arguments)
-    check_tensors(op, input, filter, bias)
-    layout = layout_of(input, settings.data_format == "NCHW")
-    count, height, width, depth = image_shape(input, layout)
-    _, _, third, fourth = filter.shape
+    check_tensors(op, input, filter, bias, len(settings.strides))
+    layout = layout_of(input, has_channels_first(settings.data_format))
+    count, depth = sizes(input)[0], sizes(input)[-1 if layout == NHWC else 1]
+    inner, outer = filter.shape[-2:]
 
     def makes_groups(depth: int) -> bool:
-        return depth > 0 and depth % third == 0 and fourth % (depth // third) == 0
+        return depth > 0 and depth % inner == 0 and outer % (depth // inner) == 0
 
     if op == "depthwise_conv2d":
-        check_depth(op, input, layout, filter, "{}, multiplier", lambda n: n == third)
-        groups, out_depth = int(depth), depth * fourth
+        check_depth(op, input, layout, filter, "{}, multiplier", lambda n: n == inner)
+        groups, out_depth = int(depth), depth * outer
     else:
         check_depth(op, input, layout, filter, "{} / groups, a multiple of groups", makes_groups)
-        groups, out_depth = int(depth // third), fourth
+        groups, out_depth = int(depth // inner), outer
     check_bias(op, bias, out_depth)
-    axes = _axes(op, (height, width), filter, settings)
-    geometry = axes[0], axes[1], layout
+    axes = _axes(op, spatial_sizes(input, layout), filter, settings)
     can_be_native = groups == 1 and _can_be_native(input)
     if can_be_native and choose(axes, count, depth, out_depth)[0] is not Method.TORCH:
-        return None, geometry
-    return plan_for(axes, settings.pads[0] == "VALID", depth // groups, groups, layout), geometry
+        return None, axes, layout
+    is_valid = settings.pads[0] == "VALID"
+    return plan_for(axes, is_valid, depth // groups, groups, layout), axes, layout
 
 
 def _convolve(
-    input: Tensor, filter: Tensor, bias: Tensor | None, plan: Plan | None, geometry: Geometry
+    op: str, input: Tensor, filter: Tensor, bias: Tensor | None, settings: Sequence[Any]
 ) -> Tensor:
-    """There is no plan for torch's method if a native one is quicker."""
+    input, filter, bias = autocast(input, filter, bias)
+    plan, axes, layout = _resolve(input, filter, bias, op, *settings)
+    row = 1 if layout == NHWC else 2
+    if is_signal := input.ndim == 3:
+        input, filter = input.unsqueeze(row), filter.unsqueeze(0)
+    elif op == "depthwise_conv2d":
+        filter = filter.flatten(2).unsqueeze(2)
     if plan and not needs_own_op(input, filter):
-        return plan.run(input, filter, bias)
-    output: Tensor = Convolve.call(input, filter, bias, *geometry)
-    return output
+        output = plan.run(input, filter, bias)
+    else:
+        run = Convolve.call if len(axes) == 2 else ConvolveVolumes.call
+        output = run(input, filter, bias, *axes, layout)
+    return output.squeeze(row) if is_signal else output
+
+
+def _transposed_axes(
+    op: str, input: Tensor, filter: Tensor, output_shape: Ints, settings: Settings, layout: int
+) -> list[WindowAxis]:
+    """Those of the convolution that would turn the result into ``input``."""
+    rank, count, depth = len(settings.strides), sizes(input)[0], filter.shape[-2]
+    size = integers(op, "output_shape", output_shape, -1, (rank, rank + 2))
+    if len(size) > rank:
+        batch, channels = size[0], size[-1 if layout == NHWC else 1]
+        size = size[1:-1] if layout == NHWC else size[2:]
+        if channels != depth or (batch != -1 and batch != count):
+            raise ValueError(
+                f"{op}: output_shape must have input's batch, {count}, and filter's {depth} "
+                f"channels, got {batch} and {channels}"
+            )
+    axes = _axes(op, [at_least_zero(n) for n in size], filter, settings)
+    outputs, given = [axis.outputs for axis in axes[-rank:]], list(spatial_sizes(input, layout))
+    if any(n != m for n, m in zip(outputs, given, strict=True)):
+        raise ValueError(f"{op}: output_shape {size} convolves to {outputs}, but input is {given}")
+    return axes
+
+
+def _transpose(
+    op: str,
+    input: Tensor,
+    filter: Tensor,
+    bias: Tensor | None,
+    output_shape: Ints,
+    arguments: Sequence[Any],
+) -> Tensor:
+    settings = parse(op, *arguments)
+    input, filter, bias = autocast(input, filter, bias)
+    check_tensors(op, input, filter, bias, len(settings.strides))
+    layout = layout_of(input, has_channels_first(settings.data_format))
+    check_depth(op, input, layout, filter, "out_channels, {}", lambda n: n == filter.shape[-1])
+    check_bias(op, bias, filter.shape[-2])
+    axes = _transposed_axes(op, input, filter, output_shape, settings, layout)
+    if input.ndim > 3:
+        return _run_transposed(input, filter, bias, axes, layout)
+    row = 1 if layout == NHWC else 2
+    output = _run_transposed(input.unsqueeze(row), filter.unsqueeze(0), bias, axes, layout)
+    return output.squeeze(row)
+
+
+def _run_transposed(
+    input: Tensor, filter: Tensor, bias: Tensor | None, axes: Sequence[WindowAxis], layout: int
+) -> Tensor:
+    goes_native = _can_be_native(input) and input.numel() and filter.numel() >= _LARGE_FILTER
+    if not (goes_native or needs_own_op(input, filter)):
+        return convolve_transposed(input, filter, bias, axes, 1, layout)
+    # The gradient by an input does not depend on its values, but on its shape.
+    count, size, depth = input.shape[0], [axis.size for axis in axes], filter.shape[-2]
+    shape = (count, *size, depth) if layout == NHWC else (count, depth, *size)
+    like = input.detach()[(slice(None), *[slice(1)] * (input.ndim - 1))].expand(shape)
+    run = ConvolveBackward.call if len(axes) == 2 else ConvolveVolumesBackward.call
+    output: Tensor = run(input, like, filter, True, False, *axes, layout)[0]
+    return output if bias is None else plus_bias(output, bias, layout)

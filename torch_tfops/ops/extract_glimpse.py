@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._arguments import (
     FLOATS,
+    REALS,
     Array,
     Ints,
     Pair,
@@ -30,8 +31,8 @@ from .._layout import (
     layout_of,
     parse_data_format,
 )
-from .._portable import pixels_or_zero, widened
-from .._public_function import PublicFunction, as_result, learned
+from .._portable import as_float, pixels_or_zero, widened
+from .._public_function import PublicFunction, Recomputed, as_result, learned
 from .._signatures import public
 
 _OP = "extract_glimpse"
@@ -55,17 +56,18 @@ def extract_glimpse(
     uniform_noise: bool | None = None,
     version: int | None = None,
     data_format: str | None = "NHWC",
+    method: str = "nearest",
 ) -> Tensor:
     """Cut one window out of each image, as ``tf.image.extract_glimpse`` does.
 
-    Offsets are truncated to whole pixels, so their gradient is zero. Where a glimpse overhangs its
-    image it is filled; the fill is a constant for the gradient, and ``torch.manual_seed`` repeats
-    it.
+    Where a glimpse overhangs its image it is filled; the fill is a constant for the gradient, and
+    ``torch.manual_seed`` repeats it.
 
     Args:
         input: ``[N, H, W, C]`` or ``[N, C, H, W]``. Floats, or with zero fill any dtype.
         size: The glimpse's height and width.
-        offsets: ``[N, 2]``, each image's ``(y, x)``. They are rounded to float32.
+        offsets: ``[N, 2]``, each image's ``(y, x)``. For ``"nearest"`` they are rounded to
+            float32.
         centered: Whether offsets count from the image's center and not from its corner.
         normalized: Whether offsets are fractions of the image and not pixels.
         noise: The fill: ``"uniform"`` (the default) between the image's least and greatest values,
@@ -75,22 +77,38 @@ def extract_glimpse(
             They place glimpses differently unless ``centered`` and ``normalized`` are both true,
             which is the only time that it may be left out.
         data_format: ``"NHWC"`` or ``"NCHW"``.
+        method: ``"nearest"`` is TensorFlow's, and truncates the window's place to whole pixels, so
+            the offsets' gradient is zero. ``"bilinear"`` interpolates at the exact place, so the
+            offsets can be learned. With it, integers give float32.
 
     >>> row = torch.arange(1.0, 9.0).view(1, 1, 8, 1)
     >>> extract_glimpse(row, (1, 4), [[0.0, 1.0]], noise="zero").flatten()
     tensor([7., 8., 0., 0.])
+    >>> extract_glimpse(row, (1, 4), [[0.0, 0.125]], method="bilinear").flatten()
+    tensor([3.5000, 4.5000, 5.5000, 6.5000])
     """
     settings = size, centered, normalized, noise, uniform_noise, version, data_format
-    glimpses: Tensor = _Glimpse.call(*_native_arguments(input, offsets, settings))
+    blends = parse_method(method) == "bilinear"
+    args = _native_arguments(input, offsets, settings, blends)
+    glimpses: Tensor = (_blended if blends else _Glimpse.call)(*args)
     return glimpses
 
 
-def _native_arguments(input: Tensor, offsets: Any, settings: Sequence[Any]) -> tuple[Any, ...]:
+def parse_method(method: str) -> str:
+    return choice(_OP, "method", method, ("nearest", "bilinear"))
+
+
+def _native_arguments(
+    input: Tensor, offsets: Any, settings: Sequence[Any], blends: bool
+) -> tuple[Any, ...]:
     if not isinstance(offsets, Tensor):
         check_tensor(_OP, "input", input, 4, None)
         offsets = tensor_for(_OP, "offsets", offsets, torch.float32, (2,), "input", input)
     fill, geometry = _resolve(input, offsets, *settings)
-    offsets = offsets if offsets.dtype is torch.float32 else offsets.float()
+    if offsets.dtype is not torch.float32 and not (blends and offsets.dtype is torch.float64):
+        offsets = offsets.float()
+    if blends:
+        check_tensor(_OP, "input", input, 4, REALS)
     # The kernel derives its noise from these, which makes the op a pure function of its arguments.
     seeds = None if fill == _ZERO else torch.randint(2**62, input.shape[:1], device=input.device)
     return input, offsets, seeds, fill, *geometry
@@ -157,8 +175,8 @@ class GlimpseAxis(NamedTuple):
     normalized: int
     version1: int
 
-    def positions(self, offsets: Tensor) -> Tensor:
-        """``[N, outputs]`` image positions, as ``origin`` in csrc/common/glimpse.h gives them."""
+    def origins(self, offsets: Tensor) -> Tensor:
+        """Each window's first position, before ``origin`` in csrc/common/glimpse.h truncates it."""
         size = offsets.new_full((), self.size)
         offset_is_center = self.version1 or (self.centered and self.normalized)
         if self.normalized:
@@ -167,8 +185,47 @@ class GlimpseAxis(NamedTuple):
             offsets = (offsets / 2 if offset_is_center else offsets) + size / 2
         if offset_is_center:
             offsets = offsets - offsets.new_full((), self.outputs) / 2
-        origins = torch.where(offsets.abs() < 2.0**60, offsets, size + 1).long()
+        return torch.where(offsets.abs() < 2.0**60, offsets, size + 1)
+
+    def positions(self, offsets: Tensor) -> Tensor:
+        """``[N, outputs]`` positions in the image."""
+        origins = self.origins(offsets).long()
         return origins[:, None] + torch.arange(self.outputs, device=offsets.device)
+
+    def from_corner(self, extra: int = 0) -> "GlimpseAxis":
+        """The axis whose offsets are its origins, with that many more outputs."""
+        return GlimpseAxis(self.size, self.outputs + extra, 0, 0, 0)
+
+
+def _blended(
+    input: Tensor, offsets: Tensor, seeds: Tensor | None, noise: int, *geometry: Any
+) -> Tensor:
+    """Cuts a window that is one pixel larger, and blends its neighbors."""
+    y, x, layout = GlimpseAxis(*geometry[0]), GlimpseAxis(*geometry[1]), geometry[2]
+    origins = torch.stack([y.origins(offsets[:, 0]), x.origins(offsets[:, 1])], 1)
+    corners = origins.detach().floor()
+    fractions, corners = origins - corners, corners.float()
+    larger = y.from_corner(1), x.from_corner(1), layout
+    window = as_float(_zero_filled(input, corners, *larger))
+    dtype, window = window.dtype, widened(as_nhwc(window, layout))
+    down, across = fractions.to(window.dtype)[:, :, None, None, None].unbind(1)
+
+    def blend(pixels: Tensor) -> Tensor:
+        pixels = pixels[:, :-1].lerp(pixels[:, 1:], down)
+        return pixels[:, :, :-1].lerp(pixels[:, :, 1:], across)
+
+    glimpses = blend(window)
+    if noise != _ZERO:
+        # Each output has one draw, for its share beyond the image. A blend would vary less.
+        ys, xs = larger[0].positions(corners[:, 0]), larger[1].positions(corners[:, 1])
+        outside = ((ys < 0) | (ys >= y.size))[:, :, None] | ((xs < 0) | (xs >= x.size))[:, None]
+        # A glimpse at NaN is all fill. Those that need none are spared the image's statistics.
+        places = corners.masked_fill(outside.flatten(1).any(1, keepdim=True), torch.nan)
+        fill = _Glimpse.call(
+            input.detach(), places, seeds, noise, y.from_corner(), x.from_corner(), layout
+        )
+        glimpses = glimpses + blend(outside[..., None].to(window.dtype)) * as_nhwc(fill, layout)
+    return from_nhwc(glimpses.to(dtype), layout)
 
 
 def _draw_noise(images: Tensor, like: Tensor, noise: int) -> Tensor:
@@ -305,19 +362,28 @@ class ExtractGlimpseFunction(PublicFunction):
         uniform_noise: bool | None = None,
         version: int | None = None,
         data_format: str | None = "NHWC",
+        method: str = "nearest",
     ) -> Any:
         settings = size, centered, normalized, noise, uniform_noise, version, data_format
-        args = _native_arguments(input, offsets, settings)
+        blends = parse_method(method) == "bilinear"
+        args = _native_arguments(input, offsets, settings, blends)
+        ctx.learned, ctx.recomputed = learned(ctx, input, offsets), None
+        if blends:
+            rest, dtype = args[2:], args[1].dtype
+            ctx.recomputed = Recomputed(lambda x, places: _blended(x, places.to(dtype), *rest))
+            given = offsets if isinstance(offsets, Tensor) else args[1]
+            return ctx.recomputed.forward(ctx, input, given)
         glimpses = _Glimpse.call(*args)
         _Glimpse.save(ctx, args, glimpses)
-        ctx.learned = learned(ctx, input, offsets)
         return as_result(glimpses)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-        of_images, of_offsets = _Glimpse.gradients(ctx, grad, ctx.learned)
-        return of_images, None, of_offsets, *[None] * 7
+        of_images, of_offsets = (ctx.recomputed or _Glimpse).gradients(ctx, grad, ctx.learned)
+        return of_images, None, of_offsets, *[None] * 8
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
+        if ctx.recomputed:
+            return ctx.recomputed.tangent(ctx, tangents[0], tangents[2])
         return _Glimpse.tangent(ctx, tangents[0])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._arguments import FLOATS, Ints, Pair, Scalar, check_tensor
 from .._function import NativeFunction, primal, save_tensors
-from .._layout import GEOMETRY, as_nhwc, from_nhwc, layout_of, parse_data_format
+from .._layout import GEOMETRY, as_batch, as_nhwc, from_nhwc, layout_of, on_batch, parse_data_format
 from .._portable import with_derivative_of
 from .._public_function import PublicFunction, as_result, learned
 from .._signatures import public
@@ -37,7 +37,7 @@ def fake_quantized_resize_bilinear(
     as in ``tf.quantization.fake_quant_with_min_max_vars``.
 
     Args:
-        images: Floats, ``[N, H, W, C]`` or ``[N, C, H, W]``.
+        images: Floats, ``[N, H, W, C]`` or ``[N, C, H, W]``, or one image without ``N``.
         size: The new height and width.
         min: The least real value, a scalar. The range is widened to include 0.
         max: The greatest real value, a scalar.
@@ -51,8 +51,10 @@ def fake_quantized_resize_bilinear(
     tensor([0.0000, 0.5020, 1.0000, 1.0000])
     """
     grid = align_corners, half_pixel_centers
-    resized: Tensor = _FakeQuantizedResize.call(
-        images, *_resolve(images, size, min, max, mode, grid, data_format)
+    resized: Tensor = on_batch(
+        _FakeQuantizedResize.call,
+        images,
+        *_resolve(images, size, min, max, mode, grid, data_format),
     )
     return resized
 
@@ -70,6 +72,7 @@ def _resolve(
     size, grid = parse_grid(_OP, size, *grid)
     channels_first = parse_data_format(_OP, data_format) == "NCHW"
     mode_index = parse_mode(_OP, mode)
+    images = as_batch(_OP, "images", images)
     check_tensor(_OP, "images", images, 4, FLOATS)
     low, high = parse_range(_OP, ("min", "max"), min, max, "images", images)
     layout = layout_of(images, channels_first)
@@ -97,7 +100,7 @@ def _gradients(ctx: Any, grad: Tensor, wanted: Sequence[bool]) -> tuple[Any, Any
     """Those of the images and of the range's ends."""
     images, low, high = ctx.saved_tensors
     clamp = _Clamp(images, low, high, ctx.mode)
-    grad = ResizeAdjoint.call(grad, *ctx.geometry)
+    grad = on_batch(ResizeAdjoint.call, grad, *ctx.geometry)
 
     def share(clamped: Tensor, follows: Tensor, end: Tensor) -> Any:
         return (grad.where(clamped, 0).sum(dtype=end.dtype) * follows).to(end.device)
@@ -152,7 +155,7 @@ class _FakeQuantizedResize(NativeFunction):
     def tangent(cls, ctx: Any, *tangents: Any) -> Any:
         images, low, high = map(primal, ctx.saved_tensors)
         clamped = _Clamp(images, low, high, ctx.mode).apply(*tangents[:3])
-        return Resize.call(clamped, *ctx.geometry)
+        return on_batch(Resize.call, clamped, *ctx.geometry)
 
 
 class FakeQuantizedResizeBilinearFunction(PublicFunction):
@@ -174,7 +177,7 @@ class FakeQuantizedResizeBilinearFunction(PublicFunction):
     ) -> Any:
         grid = align_corners, half_pixel_centers
         args = images, *_resolve(images, size, min, max, mode, grid, data_format)
-        resized = _FakeQuantizedResize.call(*args)
+        resized = on_batch(_FakeQuantizedResize.call, *args)
         _FakeQuantizedResize.save(ctx, args, resized)
         ctx.learned = learned(ctx, images, min, max)
         ctx.end_shapes = [end.shape if isinstance(end, Tensor) else () for end in (min, max)]

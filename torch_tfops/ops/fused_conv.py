@@ -32,7 +32,7 @@ from .._public_function import PublicFunction, as_result, learned
 from .._signatures import public
 from .._window import WindowAxis, at_least_zero
 from . import _fused_kernel, _onnx
-from ._bilinear import ARGUMENTS, BACKWARD_ARGUMENTS, Bilinear, BilinearBackward
+from ._bilinear import Bilinear, BilinearBackward, backward_schema, forward_schema
 from ._convolve import plan_for
 from ._resample import ResampleAxis
 from ._weights import autocast, check_bias, check_depth, check_tensors
@@ -129,7 +129,7 @@ def _resolve(
 class Settings(NamedTuple):
     """The arguments that depend on neither the tensors nor the target size."""
 
-    paddings: tuple[Pair, Pair]
+    paddings: tuple[Pair, ...]
     mode: str
     strides: Pair
     padding: str
@@ -190,7 +190,7 @@ def resolve_axis(
 
 
 class _FusedConv(Bilinear):
-    schema = f"fused_conv{ARGUMENTS}"
+    schema = forward_schema("fused_conv")
     kernel = staticmethod(_fused_kernel.forward)
     onnx = staticmethod(_onnx.fused_conv)
 
@@ -216,7 +216,7 @@ class _FusedConv(Bilinear):
 
 
 class _FusedConvBackward(BilinearBackward):
-    schema = f"fused_conv_backward{BACKWARD_ARGUMENTS}"
+    schema = backward_schema("fused_conv_backward")
     forward_op = _FusedConv
     kernel = staticmethod(_fused_kernel.backward)
 

@@ -1,12 +1,17 @@
 """LRN."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .._arguments import FLOATS, check_tensor, integer, real
+from .._eager import EagerFunction
+from .._function import NativeFunction, is_eager_cpu
 from .._layout import (
     NCHW,
     as_nhwc,
+    empty_images,
     from_nhwc,
     guard_traced_sizes,
     image_shape,
@@ -19,6 +24,8 @@ from .._signatures import public
 from . import _onnx
 
 _OP = "local_response_normalization"
+_NATIVE_BETAS = (0.5, 0.75, 1.0)  # These powers are square roots and a division.
+_MOST_NATIVE_RADIUS = 32  # The kernel adds a window's terms one by one.
 
 
 @public()
@@ -55,6 +62,15 @@ def local_response_normalization(
         settings = {"size": size, "alpha": alpha * size, "beta": beta, "bias": bias}
         if (own := _onnx.if_exporting("LRN", input, layout, shape, **settings)) is not None:
             return own
+    fits = beta in _NATIVE_BETAS and depth_radius <= _MOST_NATIVE_RADIUS
+    is_native = fits and input.dtype is torch.float32 and is_eager_cpu(input)
+    run = _Normalize.call if is_native else _composed
+    return run(input, depth_radius, bias, alpha, beta, layout)
+
+
+def _composed(
+    input: Tensor, depth_radius: int, bias: float, alpha: float, beta: float, layout: int
+) -> Tensor:
     images, dim = (input, 1) if layout == NCHW else (as_nhwc(input, layout), 3)
     images = widened(guard_traced_sizes(images))
     channels = sizes(images)[dim]
@@ -81,3 +97,24 @@ def parse(
         real(_OP, "beta", beta),
         parse_data_format(_OP, data_format),
     )
+
+
+_ARGUMENTS = "Tensor input, int radius, float bias, float alpha, float beta, int layout"
+
+
+def _empty_like(input: Tensor, *rest: Any) -> Tensor:
+    return empty_images(input, rest[-1], *image_shape(input, rest[-1])[1:3])
+
+
+class _NormalizeGradient(NativeFunction):
+    schema = f"normalize_backward(Tensor grad, {_ARGUMENTS}) -> Tensor"
+    differentiable = False
+    per_image = (0, 1)
+    fake = staticmethod(_empty_like)
+
+
+class _Normalize(EagerFunction):
+    schema = f"normalize({_ARGUMENTS}) -> Tensor"
+    composed = staticmethod(_composed)
+    gradient = _NormalizeGradient
+    fake = staticmethod(_empty_like)

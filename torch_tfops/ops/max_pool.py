@@ -1,5 +1,7 @@
 """MaxPool."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -23,16 +25,20 @@ from .._layout import (
     NHWC,
     Geometry,
     guard_traced_sizes,
+    has_channels_first,
     image_shape,
     layout_of,
     parse_data_format,
     sizes,
+    spatial_rank,
+    spatial_sizes,
 )
-from .._portable import with_derivative_of
-from .._public_function import PublicFunction, as_result
+from .._portable import widened, with_derivative_of
+from .._public_function import PublicFunction, Recomputed, as_result
 from .._signatures import public
-from .._window import parse_padding, window_axis
-from . import _onnx
+from .._window import WindowAxis, parse_padding, window_axis
+from . import _onnx, _pool_nd
+from ._pool_nd import Pooling, VolumeMax
 from ._winners import (
     GatherWinners,
     ScatterWinners,
@@ -43,7 +49,7 @@ from ._winners import (
 )
 
 _OP = "max_pool"
-_Entries = tuple[int, int, int]  # For the height, the width and the channels.
+_Entries = tuple[int, ...]  # For each spatial dimension, and then for the channels.
 
 
 @public(value="input")
@@ -52,33 +58,50 @@ def max_pool(
     ksize: Ints,
     strides: Ints,
     padding: str | Paddings,
-    data_format: str | None = "NHWC",
+    data_format: str | None = None,
     name: str | None = None,
     *,
     explicit_paddings: Ints | Paddings | None = None,
 ) -> Tensor:
-    """Take the maximum of each window, as ``tf.nn.max_pool2d`` does.
+    """Take the maximum of each window, as ``tf.nn.max_pool`` does.
 
     Padding never takes part. As in TensorFlow, and unlike in torch, NaN is skipped, and a window
     that holds only NaN or -inf gives the dtype's lowest finite value. The gradient goes to the
     first tap that holds the maximum.
 
     Args:
-        input: ``[N, H, W, C]``, ``[N, C, H, W]`` or ``[N, C / 4, H, W, 4]``; floats or integers.
-        ksize: The window: an int, ``(h, w)``, or four entries in ``data_format`` order. A channel
-            entry above 1 pools over channels: it must divide ``C``, all other entries must be 1,
-            and ``strides`` must be the same.
+        input: Floats or integers: signals ``[N, W, C]``, images ``[N, H, W, C]`` or volumes
+            ``[N, D, H, W, C]``; any of them with the channels second; or ``[N, C / 4, H, W, 4]``.
+        ksize: The window: an int, one for each spatial dimension, or one for each dimension in
+            ``data_format`` order. A channel entry above 1 pools over channels: it must divide
+            ``C``, all other entries must be 1, and ``strides`` must be the same.
         strides: The distance between windows, in the same forms.
         padding: ``"SAME"``, ``"VALID"``, ``"EXPLICIT"``, or the explicit paddings themselves.
-        explicit_paddings: For ``"EXPLICIT"``: eight numbers or four ``(before, after)`` pairs, in
-            ``data_format`` order. Each pad must be smaller than the window.
-        data_format: ``"NHWC"``, ``"NCHW"`` or ``"NCHW_VECT_C"``.
+        explicit_paddings: For ``"EXPLICIT"``: two numbers or a ``(before, after)`` pair for each
+            dimension, in ``data_format`` order. Each pad must be smaller than the window.
+        data_format: ``"NWC"``, ``"NCW"``, ``"NHWC"``, ``"NCHW"``, ``"NCHW_VECT_C"``, ``"NDHWC"`` or
+            ``"NCDHW"``. None has the channels last.
 
     >>> max_pool(torch.tensor([1, 5, 2, 4, 3]).view(1, 1, 5, 1), 2, 2, "SAME").flatten()
     tensor([5, 4, 3])
     """
-    shapes, geometry = _resolve(input, ksize, strides, padding, explicit_paddings, data_format)
-    pooled: Tensor = _reshaped(_PoolValues.call, input, shapes, *geometry)
+    resolved = _resolve(input, ksize, strides, padding, explicit_paddings, data_format)
+    if isinstance(resolved, Pooling):
+        return _pool_along(resolved, input)
+    pooled: Tensor = _reshaped(_PoolValues.call, input, resolved[0], *resolved[1])
+    return pooled
+
+
+def _pool_along(pooling: Pooling, input: Tensor) -> Tensor:
+    if not (input.ndim == 5 and input.requires_grad and input.dtype.itemsize == 2):
+        return pooling.run(input, _on_images, VolumeMax.call)
+    # Over two passes, a 16-bit gradient would be rounded twice.
+    pooled = pooling.run(widened(input), _on_images, VolumeMax.call)
+    return pooled.clamp(min=torch.finfo(input.dtype).min).to(input.dtype)
+
+
+def _on_images(images: Tensor, rows: WindowAxis, columns: WindowAxis) -> Tensor:
+    pooled: Tensor = _PoolValues.call(images, rows, columns, NHWC)
     return pooled
 
 
@@ -88,20 +111,21 @@ def parse(
     padding: str | Paddings,
     explicit_paddings: Ints | Paddings | None,
     data_format: str | None,
+    rank: int = 2,
 ) -> tuple[_Entries, _Entries, Sequence[str | Pair], str]:
     """Check the arguments that do not depend on the input. Gives the padding of each axis."""
-    data_format = parse_data_format(_OP, data_format, "NCHW_VECT_C")
-    channels_first = data_format != "NHWC"
-    window = window_entries(_OP, "ksize", ksize, channels_first)
-    step = window_entries(_OP, "strides", strides, channels_first)
+    data_format = parse_data_format(_OP, data_format, "NCHW_VECT_C", rank=rank)
+    channels_first = has_channels_first(data_format)
+    window = window_entries(_OP, "ksize", ksize, channels_first, rank)
+    step = window_entries(_OP, "strides", strides, channels_first, rank)
 
-    pads = parse_padding(_OP, padding, explicit_paddings, channels_first)
+    pads = parse_padding(_OP, padding, explicit_paddings, channels_first, rank)
     for axis, pad in enumerate(pads):
         if not isinstance(pad, str) and max(pad) >= window[axis]:
-            raise ValueError(f"{_OP}: padding {pads} must be smaller than ksize {window[:2]}")
+            raise ValueError(f"{_OP}: padding {pads} must be smaller than ksize {window[:-1]}")
 
-    if window[2] > 1 or step[2] > 1:
-        if window != step or window[:2] != (1, 1):
+    if window[-1] > 1 or step[-1] > 1:
+        if window != step or window[:-1] != (1,) * rank:
             raise ValueError(
                 f"{_OP}: to pool over channels, ksize and strides must be equal, and 1 except for "
                 f"the channels of {data_format}; got ksize {ksize} and strides {strides}"
@@ -127,9 +151,12 @@ def _resolve(
     padding: str | Paddings,
     explicit_paddings: Ints | Paddings | None,
     data_format: str | None,
-) -> tuple[_Shapes | None, Geometry]:
-    window, step, pads, data_format = parse(ksize, strides, padding, explicit_paddings, data_format)
-    check_tensor(_OP, "input", input, 5 if data_format == "NCHW_VECT_C" else 4, REALS)
+) -> tuple[_Shapes | None, Geometry] | Pooling:
+    rank = spatial_rank(_OP, input, data_format)
+    window, step, pads, data_format = parse(
+        ksize, strides, padding, explicit_paddings, data_format, rank
+    )
+    check_tensor(_OP, "input", input, 5 if data_format == "NCHW_VECT_C" else rank + 2, REALS)
     if data_format == "NCHW_VECT_C":
         count, groups, height, width, four = sizes(input)
         if four != 4:
@@ -139,9 +166,12 @@ def _resolve(
         rows, columns = _axes(height, width, window, step, pads)
         result = count, groups, rows[1], columns[1], 4
         return _Shapes(False, (count * groups, height, width, 4), result), (rows, columns, NHWC)
-    layout = layout_of(input, data_format == "NCHW")
-    if window[2] > 1:
-        return _resolve_channels(input, window[2], layout)
+    channels_first = has_channels_first(data_format)
+    layout = layout_of(input, channels_first)
+    if window[-1] > 1:
+        return _resolve_channels(input, window[-1], layout)
+    if rank != 2:
+        return _pool_nd.resolve(_OP, input, window[:-1], step[:-1], pads, channels_first, False)
     _, height, width, _ = image_shape(input, layout)
     return None, (*_axes(height, width, window, step, pads), layout)
 
@@ -158,15 +188,16 @@ def _axes(
 
 def _resolve_channels(input: Tensor, depth: int, layout: int) -> tuple[_Shapes, Geometry]:
     """The channels become an axis of one-channel images."""
-    count, height, width, channels = image_shape(input, layout)
+    count, channels = sizes(input)[0], sizes(input)[-1 if layout == NHWC else 1]
+    lengths = spatial_sizes(input, layout)
     if channels % depth:
         raise ValueError(f"{_OP}: ksize spans {depth} channels, which does not divide {channels}")
     if layout == NCHW:
-        size, window = (channels, height * width), (depth, 1)
-        result = count, channels // depth, height, width
+        size, window = (channels, math.prod(lengths)), (depth, 1)
+        result = count, channels // depth, *lengths
     else:
-        size, window = (height, width * channels), (1, depth)
-        result = count, height, width, channels // depth
+        size, window = (math.prod(lengths[:-1]), lengths[-1] * channels), (1, depth)
+        result = count, *lengths, channels // depth
     axes = _axes(*size, window, window, ("VALID", "VALID"))
     return _Shapes(layout == CHANNELS_LAST, (count, *size, 1), result), (*axes, NHWC)
 
@@ -176,9 +207,9 @@ def _reshaped(op: Callable[..., Any], input: Tensor, shapes: _Shapes | None, *re
     if shapes is None:
         return op(input, *rest)
     input = guard_traced_sizes(input)
-    input = input.permute(0, 2, 3, 1) if shapes.channels_last else input
+    input = input.movedim(1, -1) if shapes.channels_last else input
     result = op(input.reshape(shapes.images), *rest).view(shapes.result)
-    return result.permute(0, 3, 1, 2) if shapes.channels_last else result
+    return result.movedim(-1, 1) if shapes.channels_last else result
 
 
 class _PoolValues(NativeFunction):
@@ -244,7 +275,7 @@ class MaxPoolFunction(PublicFunction):
         ksize: Ints,
         strides: Ints,
         padding: str | Paddings,
-        data_format: str | None = "NHWC",
+        data_format: str | None = None,
         name: str | None = None,
         explicit_paddings: Ints | Paddings | None = None,
     ) -> Any:
@@ -253,12 +284,15 @@ class MaxPoolFunction(PublicFunction):
             save_tensors(ctx, winners)
             return pooled
 
-        shapes, ctx.geometry = _resolve(
-            input, ksize, strides, padding, explicit_paddings, data_format
-        )
+        resolved = _resolve(input, ksize, strides, padding, explicit_paddings, data_format)
+        ctx.recomputed = None
+        if isinstance(resolved, Pooling):
+            ctx.recomputed = Recomputed(functools.partial(_pool_along, resolved))
+            return ctx.recomputed.forward(ctx, input)
+        shapes, ctx.geometry = resolved
         ctx.shapes = ctx.shapes_back = shapes
         if shapes:
-            whole = input.permute(0, 2, 3, 1).shape if shapes.channels_last else input.shape
+            whole = input.movedim(1, -1).shape if shapes.channels_last else input.shape
             count, _, _, channels = shapes.images
             pooled = count, ctx.geometry[0][1], ctx.geometry[1][1], channels
             ctx.shapes_back = _Shapes(shapes.channels_last, pooled, whole)
@@ -266,10 +300,14 @@ class MaxPoolFunction(PublicFunction):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        if ctx.recomputed:
+            return *ctx.recomputed.gradients(ctx, grad, [True]), *[None] * 6
         rest = *ctx.saved_tensors, *ctx.geometry
         return _reshaped(ScatterWinners.call, grad, ctx.shapes_back, *rest), *[None] * 6
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
+        if ctx.recomputed:
+            return ctx.recomputed.tangent(ctx, tangents[0])
         rest = *ctx.saved_tensors, *ctx.geometry
         return _reshaped(GatherWinners.call, tangents[0], ctx.shapes, *rest)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._arguments import REALS, Ints, Pair, check_tensor, dtype_of, flag
+from .._arguments import REALS, Ints, check_tensor, dtype_of, flag
 from .._layout import GEOMETRY, as_nhwc, from_nhwc, image_shape, layout_of
 from .._signatures import public
 from .._window import WindowAxis, parse_window, window_axis
@@ -79,7 +79,7 @@ def parse(
     output_dtype: torch.dtype,
     include_batch_in_index: bool,
     data_format: str | None,
-) -> tuple[Pair, Pair, str, torch.dtype, bool, str]:
+) -> tuple[tuple[int, ...], tuple[int, ...], str, torch.dtype, bool, str]:
     output_dtype = dtype_of(_OP, "output_dtype", output_dtype, (torch.int32, torch.int64))
     ksize, strides, padding, data_format = parse_window(_OP, ksize, strides, padding, data_format)
     with_batch = flag(_OP, "include_batch_in_index", include_batch_in_index)

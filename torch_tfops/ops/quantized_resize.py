@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._arguments import FLOATS, Ints, Scalar, check_tensor, range_end
 from .._cache import cached_by_shape
-from .._layout import Geometry, layout_of, parse_data_format
+from .._layout import Geometry, as_batch, layout_of, on_batch, parse_data_format
 from .._public_function import PublicFunction, as_result, learned
 from .._signatures import public
 from .resize import Resize, ResizeAdjoint, parse_grid, resize_axes
@@ -42,7 +42,8 @@ def quantized_resize_bilinear(
     differentiable. The range never affects the pixels: it passes through, as does its gradient.
 
     Args:
-        images: ``[N, H, W, C]`` or ``[N, C, H, W]``; uint8 (quint8), int32 (qint32) or floats.
+        images: ``[N, H, W, C]`` or ``[N, C, H, W]``, or one image without ``N``; uint8 (quint8),
+            int32 (qint32) or floats.
         size: The new height and width.
         min: The real value of the lowest code, a scalar.
         max: The real value of the highest code, a scalar.
@@ -59,7 +60,7 @@ def quantized_resize_bilinear(
     """
     geometry = _resolve(images, size, align_corners, half_pixel_centers, data_format)
     out_min, out_max = _pass_through("min", min, images), _pass_through("max", max, images)
-    return QuantizedResized(Resize.call(images, *geometry), out_min, out_max)
+    return QuantizedResized(on_batch(Resize.call, images, *geometry), out_min, out_max)
 
 
 @cached_by_shape()
@@ -72,6 +73,7 @@ def _resolve(
 ) -> Geometry:
     size, grid = parse_grid(_OP, size, align_corners, half_pixel_centers)
     channels_first = parse_data_format(_OP, data_format) == "NCHW"
+    images = as_batch(_OP, "images", images)
     check_tensor(_OP, "images", images, 4, _DTYPES)
     layout = layout_of(images, channels_first)
     return *resize_axes(_OP, "images", images, layout, size, grid), layout
@@ -111,13 +113,15 @@ class QuantizedResizeBilinearFunction(PublicFunction):
         ctx.learned = learned(ctx, images, min, max)
         ctx.ends = _pass_through("min", min, images), _pass_through("max", max, images)
         ctx.end_shapes = [end.shape if isinstance(end, Tensor) else () for end in (min, max)]
-        return as_result(Resize.call(images, *ctx.geometry)), *(end.clone() for end in ctx.ends)
+        return as_result(on_batch(Resize.call, images, *ctx.geometry)), *(
+            end.clone() for end in ctx.ends
+        )
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, of_min: Tensor, of_max: Tensor) -> tuple[Any, ...]:
         for_images, for_min, for_max = ctx.learned
         return (
-            ResizeAdjoint.call(grad, *ctx.geometry) if for_images else None,
+            on_batch(ResizeAdjoint.call, grad, *ctx.geometry) if for_images else None,
             None,
             of_min.reshape(ctx.end_shapes[0]) if for_min else None,
             of_max.reshape(ctx.end_shapes[1]) if for_max else None,
@@ -130,4 +134,6 @@ class QuantizedResizeBilinearFunction(PublicFunction):
             torch.zeros_like(end) if tangent is None else tangent.reshape(()).clone()
             for end, tangent in zip(ctx.ends, tangents[2:4], strict=True)
         )
-        return None if tangents[0] is None else Resize.call(tangents[0], *ctx.geometry), *ends
+        return None if tangents[0] is None else on_batch(
+            Resize.call, tangents[0], *ctx.geometry
+        ), *ends

@@ -1,12 +1,13 @@
 """DepthToSpace, SpaceToDepth, SpaceToBatchND and BatchToSpaceND, which only move elements."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from .._arguments import Ints, Paddings, Pair, check_tensor, integer, integer_pairs, integers
+from .._function import is_eager_cpu
 from .._layout import (
     NCHW,
     NHWC,
@@ -20,6 +21,7 @@ from .._layout import (
 )
 from .._signatures import public
 from . import _onnx
+from ._blocks import FromBlocks, ToBlocks, blocks_of
 
 
 @public()
@@ -53,6 +55,8 @@ def depth_to_space(
         own := _onnx.if_exporting("DepthToSpace", input, layout, shape, blocksize=block)
     ) is not None:
         return own
+    if is_eager_cpu(input):
+        return _copy_natively(FromBlocks.call, input, layout, block, (count, *shape))
     blocks = as_nhwc(guard_traced_sizes(input), layout).unflatten(3, (block, block, channels))
     return _copy_images(blocks.transpose(2, 3), (count, *shape), 1, layout)
 
@@ -75,6 +79,8 @@ def space_to_depth(
         own := _onnx.if_exporting("SpaceToDepth", input, layout, shape, blocksize=block)
     ) is not None:
         return own
+    if is_eager_cpu(input):
+        return _copy_natively(ToBlocks.call, input, layout, block, image_shape(input, layout))
     blocks = (
         as_nhwc(guard_traced_sizes(input), layout)
         .unflatten(2, (width, block))
@@ -93,6 +99,20 @@ def _parse_images(
     block, data_format = parse_block(op, block_size, data_format)
     check_tensor(op, "input", input, 4, None)
     return block, layout_of(input, data_format == "NCHW")
+
+
+def _copy_natively(
+    op: Callable[..., Tensor], input: Tensor, layout: int, block: int, shape: Sequence[int]
+) -> Tensor:
+    """``shape`` is that of the larger images, in NHWC."""
+    count, height, width, channels = shape
+    size, depth = (height // block, width // block), block * block * channels
+    window = (block, block), [(0, 0)] * 2
+    if layout == NCHW:
+        planar = count, channels, height, width
+        return op(input, *blocks_of(planar, 2, *window, 1, (count, depth, *size)))
+    blocks = blocks_of(shape, 1, *window, 3, (count, *size, depth))
+    return from_nhwc(op(as_nhwc(input, layout), *blocks), layout)
 
 
 def _copy(view: Tensor, shape: Sequence[int]) -> Tensor:
@@ -134,16 +154,21 @@ def space_to_batch_nd(
     if _is_channels_last(op, input, blocks, data_format):
         return space_to_batch_nd(input.permute(0, 2, 3, 1), blocks, pads).permute(0, 3, 1, 2)
     first = 1 if data_format == "NHWC" else 2
-    input = _pad(guard_traced_sizes(input), first, pads)
     shape = [input.shape[0] * math.prod(blocks), *input.shape[1:]]
-    for dim in reversed(range(first, first + len(blocks))):
-        block = blocks[dim - first]
-        if shape[dim] % block:
+    for dim, (block, pad) in enumerate(zip(blocks, pads, strict=True), first):
+        if (padded := shape[dim] + sum(pad)) % block:
             raise ValueError(
-                f"{op}: block_shape {blocks} does not divide {shape[dim]}, a size with paddings"
+                f"{op}: block_shape {blocks} does not divide {padded}, a size with paddings"
             )
-        shape[dim] = shape[dim] // block
-        input = input.unflatten(dim, (shape[dim], block))
+        shape[dim] = padded // block
+    if is_eager_cpu(input):
+        output: Tensor = ToBlocks.call(
+            input, *blocks_of(input.shape, first, blocks, pads, 0, shape)
+        )
+        return output
+    input = _pad(guard_traced_sizes(input), first, pads)
+    for dim in reversed(range(first, first + len(blocks))):
+        input = input.unflatten(dim, (shape[dim], blocks[dim - first]))
     return _copy(input.movedim(_block_dims(first, blocks), tuple(range(len(blocks)))), shape)
 
 
@@ -167,15 +192,19 @@ def batch_to_space_nd(
             f"{op}: the product of block_shape {blocks} must divide input's batch, {input.shape[0]}"
         )
     shape = [input.shape[0] // per_image, *input.shape[1:]]
-    for dim, block in enumerate(blocks, first):
+    cropped = list(shape)
+    for dim, (block, cut) in enumerate(zip(blocks, cuts, strict=True), first):
         shape[dim] = shape[dim] * block
+        cropped[dim] = shape[dim] - sum(cut)
+        if cropped[dim] < 0:
+            raise ValueError(f"{op}: crops {cut} are longer than their dimension, {shape[dim]}")
+    if is_eager_cpu(input) and all(cropped):
+        whole: Tensor = FromBlocks.call(
+            input, *blocks_of(cropped, first, blocks, cuts, 0, input.shape)
+        )
+        return whole
     split = guard_traced_sizes(input).unflatten(0, (*blocks, shape[0]))
     output = _copy(split.movedim(tuple(range(len(blocks))), _block_dims(first, blocks)), shape)
-    for dim, (before, after) in enumerate(cuts, first):
-        if before + after > shape[dim]:
-            raise ValueError(
-                f"{op}: crops {(before, after)} are longer than their dimension, {shape[dim]}"
-            )
     return _pad(output, first, [(-before, -after) for before, after in cuts])
 
 
