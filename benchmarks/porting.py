@@ -1,13 +1,13 @@
 """Times the ops for porting beside TensorFlow and torch's nearest op.
 
-Run as `python -m benchmarks.porting [PATTERN] [--device cuda]`.
+Run as `python -m benchmarks.porting [PATTERN] [--seed N] [--check] [--device cuda]`.
 """
 
 import argparse
+import functools
+import itertools
+import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -16,25 +16,13 @@ from torch import Tensor
 import torch_tfops as tfops
 from torch_tfops import nn
 
+from . import fresh_entries
+from .entry import Entry
 from .measure import floor, race
 from .report import table
 
 HALF = {"half_pixel_centers": True}
 GPU_BATCHES = 16  # A batch grows by this much, to fill a card.
-
-
-@dataclass
-class Entry:
-    """One op on one shape. Each form takes images: ours and torch's NCHW, TensorFlow's NHWC."""
-
-    name: str
-    shape: tuple[int, int, int, int]  # N, H, W, C.
-    ours: Callable[[Tensor], Tensor]
-    tensorflow: Callable[..., Any]  # Of the module, the images and any filter.
-    torch: Callable[[Tensor], Tensor] | None
-    planar: bool = False  # Whether the images are NCHW in memory too.
-    weights: tuple[Tensor, ...] = ()  # Ours, then torch's.
-    has_gradient: bool = True  # In TensorFlow.
 
 
 def resizes(shape, size, planar=False):
@@ -239,11 +227,13 @@ def tensorflow_calls(entry: Entry, nhwc: Tensor, output: Tensor, backward: bool)
     # Compiled, since oneDNN's convolution is very slow on some processors.
     op = tf.function(op, jit_compile=True) if filters else op
     images = tf.constant(nhwc.numpy())
-    assert_near(entry, output, torch.from_numpy(op(images).numpy()).permute(0, 3, 1, 2))
+    assert_near(entry, output, torch.from_numpy(op(images).numpy()).movedim(-1, 1))
+    inner = range(1, nhwc.ndim - 1)
+    to_last, to_first = [0, *(dim + 1 for dim in inner), 1], [0, nhwc.ndim - 1, *inner]
 
     def forward(x):
         if entry.planar:  # TensorFlow's CPU kernels are NHWC.
-            return tf.transpose(op(tf.transpose(x, [0, 2, 3, 1])), [0, 3, 1, 2])
+            return tf.transpose(op(tf.transpose(x, to_last)), to_first)
         return op(x)
 
     def both(x, grad):
@@ -254,7 +244,7 @@ def tensorflow_calls(entry: Entry, nhwc: Tensor, output: Tensor, backward: bool)
 
     if backward and not entry.has_gradient:
         return []
-    images = tf.transpose(images, [0, 3, 1, 2]) if entry.planar else images
+    images = tf.transpose(images, to_first) if entry.planar else images
     eager, arguments = (both, (images, forward(images))) if backward else (forward, (images,))
     graph = tf.function(eager, autograph=False).get_concrete_function(*arguments)
     return [lambda: eager(*arguments), lambda: graph(*arguments)]
@@ -265,9 +255,10 @@ def assert_near(entry: Entry, output: Tensor, expected: Tensor):
         raise AssertionError(f"{entry.name} differs from TensorFlow")
 
 
-def rows(entry: Entry, device: str):
+def rows(entry: Entry, device: str, race):
     nhwc = torch.randn(entry.shape, device=device)
-    images = nhwc.permute(0, 3, 1, 2)
+    nhwc = nhwc if entry.dtype is None else (nhwc.abs() * 50).to(entry.dtype)
+    images = nhwc.movedim(-1, 1)
     images = images.contiguous() if entry.planar else images
     output = entry.ours(images).detach()
 
@@ -277,7 +268,7 @@ def rows(entry: Entry, device: str):
         x, grad = images.detach().requires_grad_(), torch.randn_like(form(images))
         return lambda: torch.autograd.grad(form(x), [x, *weights], grad)
 
-    for backward in (False, True):
+    for backward in (False, True) if entry.dtype is None else (False,):
         passes = [(images.nbytes, output.nbytes), (output.nbytes, images.nbytes)]
         entrants = {
             "ours": [torch_call(entry.ours, backward, entry.weights[:1])],
@@ -286,27 +277,59 @@ def rows(entry: Entry, device: str):
         }
         if device == "cpu":
             entrants["TensorFlow"] = tensorflow_calls(entry, nhwc, output, backward)
-        seconds = race(entrants, device)
-        peers = [seconds.get(name) for name in ("TensorFlow", "torch")]
-        yield [
-            f"{entry.name}, {'x'.join(map(str, entry.shape))}" + " NCHW" * entry.planar,
-            "both" if backward else "forward",
-            *(f"{seconds[name] * 1e3:.3g}" for name in ("ours", "floor")),
-            *("" if peer is None else f"{peer / seconds['ours']:.2f}" for peer in peers),
-        ]
+        name = f"{entry.name}, {'x'.join(map(str, entry.shape))}" + " NCHW" * entry.planar
+        yield row(name, "both" if backward else "forward", race(entrants, device))
+
+
+def suppression_rows(name: str, op: str, tensors, settings, device: str, race):
+    ours = functools.partial(getattr(tfops, op), *tensors, *settings)
+    entrants = {"ours": [ours], "floor": [floor([(sum(t.nbytes for t in tensors), 0)], device)]}
+    if device == "cpu":
+        from .cpu_peers import tf
+
+        eager = functools.partial(getattr(tf.image, op), *map(tf.constant, tensors), *settings)
+        for pair in zip(*(tf.nest.flatten(call()) for call in (ours, eager)), strict=True):
+            assert pair[0].tolist() == pair[1].numpy().tolist(), f"{name} differs from TensorFlow"
+        # With its inputs as arguments, so that the result is not folded into a constant.
+        graph = tf.function(lambda *x: getattr(tf.image, op)(*x, *settings), autograph=False)
+        entrants["TensorFlow"] = [eager, functools.partial(graph, *eager.args[:2])]
+    yield row(name, "forward", race(entrants, device))
+
+
+def row(name: str, passes: str, seconds: dict[str, float]) -> list[str]:
+    peers = [seconds.get(peer) for peer in ("TensorFlow", "torch")]
+    return [
+        name,
+        passes,
+        *(f"{seconds[entrant] * 1e3:.3g}" for entrant in ("ours", "floor")),
+        *("" if peer is None else f"{peer / seconds['ours']:.2f}" for peer in peers),
+    ]
+
+
+def run_once(entrants, device: str) -> dict[str, float]:
+    """Stands in for `race`, and times nothing."""
+    for call in itertools.chain(*entrants.values()):
+        call()
+    return dict.fromkeys([name for name, calls in entrants.items() if calls], math.nan)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.porting", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
+    parser.add_argument("--seed", type=int, default=0, help="for the rows with random shapes")
+    parser.add_argument("--check", action="store_true", help="run each row once, without timing")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
     torch.manual_seed(0)
+    batches = GPU_BATCHES if options.device == "cuda" else 1
     with torch.device(options.device):  # Not while timing, since it slows every call.
-        made = list(entries(GPU_BATCHES if options.device == "cuda" else 1))
-    chosen = [entry for entry in made if re.search(options.pattern, entry.name)]
+        made = [*entries(batches), *fresh_entries.entries(options.seed, batches)]
+        suppressions = list(fresh_entries.suppressions(options.seed))
+    how = options.device, run_once if options.check else race
+    chosen = [rows(entry, *how) for entry in made if re.search(options.pattern, entry.name)]
+    chosen += [suppression_rows(*s, *how) for s in suppressions if re.search(options.pattern, s[0])]
     header = ["Case", "Pass", "Ours", "Floor", "TensorFlow / ours", "torch / ours"]
-    print(table(header, (row for entry in chosen for row in rows(entry, options.device))))
+    print(table(header, itertools.chain(*chosen)))
 
 
 if __name__ == "__main__":
