@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 import torch
 from compare import assert_near
+from matrix import through_onnx
 from oracle import to_torch
 
 from torch_tfops import nn
@@ -117,6 +118,14 @@ def test_training_under_torchs_tools(tool):
     torch.testing.assert_close(other.state_dict(), plain.state_dict())
 
 
+def test_inference_under_vmap_and_in_onnx():
+    x, layers = torch.randn(5, 6, 3), model()
+    layers(x)
+    expected = layers.eval()(x).detach()
+    torch.testing.assert_close(torch.vmap(layers)(x), expected)
+    torch.testing.assert_close(through_onnx(layers, [x])(x), expected)
+
+
 def test_derivatives_in_training():
     x, layers = torch.randn(3, 2, 3, dtype=torch.float64, requires_grad=True), model().double()
     assert torch.autograd.gradcheck(layers, x, check_forward_ad=True)
@@ -137,6 +146,8 @@ def test_autocast_keeps_the_statistics_wide():
         (lambda: nn.Dense(3, 2)(torch.ones(2, 4)), ValueError, "in_channels"),
         (lambda: nn.Dense(2)(torch.ones(())), ValueError, "input"),
         (lambda: nn.Dense(2)(torch.ones(2).long()), TypeError, "input"),
+        (lambda: nn.Dense(2)(torch.ones(2).double()), TypeError, "input"),
+        (lambda: nn.Dense(2)(torch.ones(2, device="meta")), ValueError, "input"),
         (lambda: nn.BatchNormalization(momentum=2), ValueError, "momentum"),
         (lambda: nn.BatchNormalization(epsilon=-1), ValueError, "epsilon"),
         (lambda: nn.BatchNormalization(axis=2)(torch.ones(2, 2)), ValueError, "axis"),

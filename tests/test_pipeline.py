@@ -54,6 +54,15 @@ def test_sizes_round_as_tensorflow_s_float32_does():
         assert tfops.resize(image, size, "nearest", True).shape == tuple(expected.shape)
 
 
+def test_sizes_in_float32_are_compiled_anew_for_each_image():
+    def fit(x):
+        return tfops.resize_with_pad(tfops.resize(x, 20, preserve_aspect_ratio=True), 9, 7)
+
+    compiled = torch.compile(fit, fullgraph=True, dynamic=True, backend="aot_eager")
+    for x in (torch.randn(2, 9, 11, 3), torch.randn(2, 31, 12, 3)):
+        assert torch.equal(compiled(x), fit(x))
+
+
 @pytest.mark.parametrize("method", cases.METHODS)
 def test_a_photograph_s_sizes(method, backend):
     image = cases.random_tensor(random.Random(0), (375, 500, 3), torch.uint8)

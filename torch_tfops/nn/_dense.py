@@ -5,7 +5,8 @@ from torch import Tensor
 from torch.fx import Proxy
 from torch.nn import Parameter
 
-from .._arguments import FLOATS, check_tensor, integer
+from .._arguments import FLOATS, check_same_device, check_tensor, integer
+from ..ops._weights import autocast
 from ._keras import Named
 from ._layer import keras_arguments
 from ._weighted import Weighted
@@ -61,4 +62,9 @@ class Dense(Weighted):
                     f"Dense: input must have {self.in_channels or 'some'} channels (in_channels) "
                     f"in its last axis, got shape {list(input.shape)}"
                 )
+            check_same_device("Dense", "input", input, "the layer", self.kernel)
+            if input.dtype != self.kernel.dtype:
+                given, own, _ = autocast(input.new_empty(0), self.kernel.new_empty(0), None)
+                if given.dtype != own.dtype:
+                    raise TypeError(f"Dense: input is {input.dtype}, but the layer is {own.dtype}")
         return self.activated(torch.nn.functional.linear(input, self.kernel.t(), self.bias))
