@@ -383,7 +383,7 @@ def normalization(seed):
     rng = random.Random(seed)
     arguments = {
         "depth_radius": rng.choice([0, 1, 2, 4, 5, 11]),
-        "beta": rng.choice([0.5, 0.75, 1, 0.6]),
+        "beta": rng.choice([0.5, 0.75, 1, 0.6, 2.5]),
     }
     arguments |= {"bias": rng.uniform(1, 2), "alpha": rng.choice([1e-4, 0.1, 1])}
     return Case("local_response_normalization", random_images(rng, torch.float32, 6), arguments)

@@ -129,10 +129,9 @@ def test_jacobians_and_hessians(entry):
 )
 def test_compile_once_for_every_size(entry, data_format, compiler):
     torch.compiler.reset()
-    # Inductor sums this one's large result, for the bias's gradient, in an order of its own.
-    dtype = (
-        torch.float64 if compiler == "inductor" and "transposed" in entry.name else torch.float32
-    )
+    # Inductor sums these ones' large results, for the bias's gradient, in an order of its own.
+    sums_many = entry.name in ("transposed", "volume_conv", "volume_transposed")
+    dtype = torch.float64 if compiler == "inductor" and sums_many else torch.float32
     model = entry.model(data_format, dtype)
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=compiler)
     for index, shape in enumerate([(3, 9, 11), *other_shapes(entry)]):

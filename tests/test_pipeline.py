@@ -190,3 +190,14 @@ def test_a_bilinear_glimpse_of_integers_is_float():
     row = torch.tensor([0, 255], dtype=torch.uint8).view(1, 1, 2, 1)
     glimpse = tfops.extract_glimpse(row, 1, [[0, 0]], noise="zero", method="Bilinear")
     assert (glimpse.dtype, glimpse.item()) == (torch.float32, 127.5)
+
+
+@pytest.mark.parametrize("beta", [0.3, -1.7, 0, 0.5, 0.75, 1, 4])
+@pytest.mark.parametrize("bias", [0, 1, -1])
+def test_normalization_keeps_its_digits_at_every_scale(beta, bias, backend):
+    x = torch.logspace(-12, 12, 400).view(1, 1, 400, 1).repeat(1, 1, 1, 20)
+    x[0, 0, :3, 0] = torch.tensor([0, torch.inf, torch.nan])
+    norms = (x * x + bias).double()
+    expected = x * (norms**-beta).float()
+    actual = tfops.lrn(x, 0, bias, 1, beta)
+    torch.testing.assert_close(actual, expected, rtol=5e-6, atol=1e-30, equal_nan=True)

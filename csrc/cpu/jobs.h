@@ -54,8 +54,7 @@ struct Normalize {
   float* output;
   int64_t images, pixels, channels, radius;
   bool planar;
-  float bias, alpha;
-  int quarters;  // The exponent beta, times 4: 2, 3 or 4.
+  float bias, alpha, beta;
 };
 
 // Rounds dense [count / channels, channels] to the levels from `first` to `last` of each range.

@@ -1,35 +1,10 @@
 // Local response normalization and its gradient, in tiles that stay in cache.
-#include <cmath>
-
 #include "cpu/jobs.h"
 #include "cpu/parallel.h"
+#include "cpu/power.h"
 
 namespace tfops::TFOPS_ISA {
 namespace {
-
-template <class V>
-TFOPS_INLINE V square_root(V v) {
-#ifdef __AVX512F__
-  if constexpr (sizeof(V) == 64) return _mm512_maskz_sqrt_ps(-1, v);
-#endif
-#ifdef __AVX2__
-  if constexpr (sizeof(V) == 32) return _mm256_sqrt_ps(v);
-#endif
-  if constexpr (std::is_arithmetic_v<V>) {
-    return std::sqrt(v);
-  } else {
-    for (int lane = 0; lane < kLanesOf<V>; ++lane) v[lane] = std::sqrt(v[lane]);
-    return v;
-  }
-}
-
-// `v` to the power of `-quarters / 4`.
-template <class V>
-TFOPS_INLINE V inverse_power(V v, int quarters) {
-  if (quarters == 4) return 1 / v;
-  const V root = square_root(v);
-  return 1 / (quarters == 2 ? root : root * square_root(root));
-}
 
 // A tile is some lines of dense elements: pixels, or stretches of planes. In scratch memory it has
 // zeros around each pixel's channels, so that every window is whole.
@@ -75,17 +50,17 @@ TFOPS_KERNEL void normalize_tile(const Normalize job, const Tiling tile, int64_t
   if (!job.grad) {
     return each([&](int64_t at, int64_t i) {
       prefetch_ahead(job.output + at);
-      store(job.output + at, input(at) * inverse_power(norm(i), job.quarters));
+      store(job.output + at, input(at) * inverse_power(norm(i), job.beta));
     });
   }
   // The gradient reaches an input directly, and through the norms of its neighbors.
   float *direct = squares + tile.scratch, *through_norm = direct + tile.scratch;
   each([&](int64_t at, int64_t i) {
-    const auto base = norm(i), scaled = load<N>(job.grad + at) * inverse_power(base, job.quarters);
+    const auto base = norm(i), scaled = load<N>(job.grad + at) * inverse_power(base, job.beta);
     store(direct + i, scaled);
     store(through_norm + i, scaled * input(at) / base);
   });
-  const float slope = -0.5f * job.alpha * job.quarters;
+  const float slope = -2 * job.alpha * job.beta;
   each([&](int64_t at, int64_t i) {
     prefetch_ahead(job.output + at);
     store(job.output + at, load<N>(direct + i) + slope * input(at) * window_sum(through_norm + i));

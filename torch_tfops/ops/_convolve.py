@@ -100,10 +100,9 @@ def plan_for(
     axes: Sequence[WindowAxis], is_valid: bool, depth: int, groups: int, layout: int
 ) -> Plan:
     """``depth`` is a group's. ``is_valid`` means no padding, which symbolic sizes cannot show."""
-    stride = axes[-1].stride
     sparse, axes = _packed(axes, depth)
-    # A stride that was dropped would leave room for more windows.
-    is_valid = is_valid and not (axes[-1].stride < stride and is_known(axes[-1].outputs == 1))
+    # A single column may have lost its stride, which would leave room for more.
+    is_valid = is_valid and not is_known(axes[-1].outputs == 1)
     strides, rates = [axis.stride for axis in axes], [axis.rate for axis in axes]
     if is_valid or all(map(_pads_alike, axes)):
         return Plan(layout, sparse, None, (strides, [axis.pad for axis in axes], rates, groups))

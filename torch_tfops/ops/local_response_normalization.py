@@ -24,7 +24,6 @@ from .._signatures import public
 from . import _onnx
 
 _OP = "local_response_normalization"
-_NATIVE_BETAS = (0.5, 0.75, 1.0)  # These powers are square roots and a division.
 _MOST_NATIVE_RADIUS = 32  # The kernel adds a window's terms one by one.
 
 
@@ -62,7 +61,7 @@ def local_response_normalization(
         settings = {"size": size, "alpha": alpha * size, "beta": beta, "bias": bias}
         if (own := _onnx.if_exporting("LRN", input, layout, shape, **settings)) is not None:
             return own
-    fits = beta in _NATIVE_BETAS and depth_radius <= _MOST_NATIVE_RADIUS
+    fits = depth_radius <= _MOST_NATIVE_RADIUS
     is_native = fits and input.dtype is torch.float32 and is_eager_cpu(input)
     run = _Normalize.call if is_native else _composed
     return run(input, depth_radius, bias, alpha, beta, layout)

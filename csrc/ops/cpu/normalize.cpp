@@ -9,7 +9,7 @@ Tensor run(const Tensor& tensor, const Tensor* grad_tensor, int64_t radius, doub
            double alpha, double beta, int64_t layout) {
   const Images input = Images::from(tensor, layout);
   input.check_dtype<Types<float>>();
-  check(radius >= 0 && (beta == 0.5 || beta == 0.75 || beta == 1), "unsupported settings");
+  check(radius >= 0, "the radius is negative");
   std::optional<Images> grad;
   if (grad_tensor) {
     check(grad_tensor->is_cpu() && std::ranges::equal(grad_tensor->sizes(), tensor.sizes()),
@@ -22,7 +22,7 @@ Tensor run(const Tensor& tensor, const Tensor* grad_tensor, int64_t radius, doub
       input.tensor.const_data_ptr<float>(), grad ? grad->tensor.const_data_ptr<float>() : nullptr,
       output.tensor.mutable_data_ptr<float>(), input.count, input.height * input.width,
       input.channels, std::min(radius, input.channels - 1), input.planar(),
-      static_cast<float>(bias), static_cast<float>(alpha), static_cast<int>(4 * beta)});
+      static_cast<float>(bias), static_cast<float>(alpha), static_cast<float>(beta)});
   return output.tensor;
 }
 
