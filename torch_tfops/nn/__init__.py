@@ -10,8 +10,12 @@ from ._convolution import (
     DepthwiseConv2D,
 )
 from ._dense import Dense
+from ._embedding import Embedding
 from ._fused_conv import FusedPadConv2D, FusedResizeAndPadConv2D
+from ._group_normalization import GroupNormalization, LayerNormalization
 from ._normalization import BatchNormalization
+from ._prelu import PReLU
+from ._projection import Projection
 from ._resize import (
     FakeQuantizedResizeBilinear,
     QuantizedResizeBilinear,
@@ -53,18 +57,23 @@ __all__ = [
     "Dense",
     "DepthToSpace",
     "DepthwiseConv2D",
+    "Embedding",
     "ExtractGlimpse",
     "ExtractImagePatches",
     "ExtractVolumePatches",
     "FakeQuantizedResizeBilinear",
     "FusedPadConv2D",
     "FusedResizeAndPadConv2D",
+    "GroupNormalization",
+    "LayerNormalization",
     "LocalResponseNormalization",
     "MaxPool",
     "MaxPool1D",
     "MaxPool3D",
     "MaxPoolWithArgmax",
     "MirrorPad",
+    "PReLU",
+    "Projection",
     "QuantizedResizeBilinear",
     "Resize",
     "ResizeArea",

@@ -50,7 +50,7 @@ class _Conv(_Plain):
         padding: str | Paddings = "VALID",
         *,
         dilations: Ints = 1,
-        groups: int = 1,
+        groups: int | None = 1,
         bias: bool = True,
         activation: Named | None = None,
         kernel_initializer: Named = "glorot_uniform",
@@ -62,17 +62,18 @@ class _Conv(_Plain):
         super().__init__()
         self.in_channels = self.optional_count("in_channels", in_channels)
         self.out_channels = integer(type(self).__name__, "out_channels", out_channels, 1)
-        self.groups = integer(type(self).__name__, "groups", groups, 1)
+        self.groups = self.optional_count("groups", groups)
         self.set_window(kernel_size, strides, padding, dilations, data_format)
         self.add_weights(bias, activation, kernel_initializer, bias_initializer, device, dtype)
 
     def depths(self, in_channels: int) -> tuple[int, int, int]:
-        if in_channels % self.groups or self.out_channels % self.groups:
+        groups = self.groups or 1
+        if in_channels % groups or self.out_channels % groups:
             raise ValueError(
                 f"{type(self).__name__}: groups must divide in_channels and out_channels, got "
                 f"{self.groups}"
             )
-        return in_channels // self.groups, self.out_channels, self.out_channels
+        return in_channels // groups, self.out_channels, self.out_channels
 
     def forward(self, input: Tensor) -> Tensor:
         if self.in_channels is None:
@@ -80,7 +81,7 @@ class _Conv(_Plain):
         # The function would take other channels for other groups.
         dim = 1 if has_channels_first(self.data_format) else -1
         has_rank = isinstance(input, Tensor) and input.ndim == self.spatial_rank + 2
-        if has_rank and input.shape[dim] != self.in_channels:
+        if has_rank and self.groups and input.shape[dim] != self.in_channels:
             raise ValueError(
                 f"{type(self).__name__}: input must have {self.in_channels} channels "
                 f"(in_channels), got {input.shape[dim]}"
@@ -97,6 +98,8 @@ class Conv2D(_Conv):
     too: without ``in_channels``, the first input settles it.
 
     Args:
+        groups: With None, an input may have any multiple of ``in_channels``, which then sets the
+            number of groups, as in TensorFlow's op.
         activation: One of Keras's names, or a function or module.
         kernel_initializer: One of Keras's names; a function that makes an array of a ``shape``, as
             Keras's initializers do; or one that fills ``weight``, as those of ``torch.nn.init`` do.

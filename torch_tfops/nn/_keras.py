@@ -95,6 +95,12 @@ def parse_activation(op: str, value: Any) -> Named | None:
     return None if name == "linear" else name
 
 
+def activate(activation: Named | None, input: Tensor) -> Tensor:
+    if activation is None:
+        return input
+    return (ACTIVATIONS[activation] if isinstance(activation, str) else activation)(input)
+
+
 def initialize(initializer: Named, weights: Tensor, in_torch_order: Tensor) -> None:
     """Fill weights. A function of torch's gets the second, which is a view of them."""
     if isinstance(initializer, str):

@@ -32,7 +32,7 @@ def keras_arguments(required: int = 0, **aliases: str) -> Callable[[_Init], _Ini
             trainable = flag(op, "trainable", kwargs.pop("trainable", True))
             if "trainable" in names:
                 kwargs["trainable"] = trainable
-            kwargs = renamed(op, _without_idle(op, kwargs), aliases)
+            kwargs = renamed(op, _without_idle(op, kwargs, names), aliases)
             if required and _lacks_in_channels(args, kwargs, names, required):
                 args = None, *args
             init(self, *args, **kwargs)
@@ -44,7 +44,7 @@ def keras_arguments(required: int = 0, **aliases: str) -> Callable[[_Init], _Ini
     return decorate
 
 
-def _without_idle(op: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+def _without_idle(op: str, kwargs: dict[str, Any], own: list[str]) -> dict[str, Any]:
     penalties = [name for name in kwargs if name.endswith(("_regularizer", "_constraint"))]
     for name in penalties:
         if kwargs[name] is not None:
@@ -52,7 +52,8 @@ def _without_idle(op: str, kwargs: dict[str, Any]) -> dict[str, Any]:
                 f"{op}: {name} must be None. In torch, add a penalty to the loss, and apply a "
                 "constraint after the optimizer's step"
             )
-    return {name: value for name, value in kwargs.items() if name not in (*_IGNORED, *penalties)}
+    idle = {*_IGNORED, *penalties}.difference(own)
+    return {name: value for name, value in kwargs.items() if name not in idle}
 
 
 def _lacks_in_channels(

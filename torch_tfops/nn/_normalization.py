@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter, UninitializedBuffer
 
-from .._arguments import FLOATS, LIMIT, dtype_of, flag, integer, real
+from .._arguments import FLOATS, LIMIT, choice, dtype_of, flag, integer, real
 from ..ops._batch_norm import OP, batch_norm, channels_of
 from ._keras import Named, initialize, parse_initializer
 from ._layer import Layer, keras_arguments
@@ -29,6 +29,8 @@ class BatchNormalization(Layer):
         scale: Whether to multiply by ``gamma``.
         unbiased: Whether the moving variance has Bessel's correction. Keras 3's has none; torch's,
             FusedBatchNorm's and, on images, Keras 2's have.
+        statistics: ``"moving"`` or ``"batch"`` uses those whatever the mode, as calling Keras's
+            layer with ``training=False`` or ``True`` does. The latter keeps no moving averages.
         trainable: False freezes the weights, and uses the moving averages in training too.
 
     >>> layer = BatchNormalization(momentum=0.5)
@@ -40,8 +42,9 @@ class BatchNormalization(Layer):
 
     gamma: Parameter | None
     beta: Parameter | None
-    moving_mean: Tensor
-    moving_variance: Tensor
+    moving_mean: Tensor | None
+    moving_variance: Tensor | None
+    statistics: str | None = None  # The first pickles have none.
 
     @keras_arguments()
     def __init__(
@@ -58,6 +61,7 @@ class BatchNormalization(Layer):
         moving_mean_initializer: Named = "zeros",
         moving_variance_initializer: Named = "ones",
         unbiased: bool = False,
+        statistics: str | None = None,
         trainable: bool = True,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
@@ -72,6 +76,7 @@ class BatchNormalization(Layer):
             raise ValueError(f"{OP}: epsilon must be at least 0, got {epsilon}")
         self.center, self.scale = flag(OP, "center", center), flag(OP, "scale", scale)
         self.unbiased, self.trainable = flag(OP, "unbiased", unbiased), trainable
+        self.statistics = statistics and choice(OP, "statistics", statistics, ("moving", "batch"))
         initializers = (
             gamma_initializer,
             beta_initializer,
@@ -90,7 +95,7 @@ class BatchNormalization(Layer):
         place: dict[str, Any] = {"device": device, "dtype": dtype}
         for name in _WEIGHTS[2:]:
             average = UninitializedBuffer(**place) if shape is None else torch.empty(shape, **place)
-            self.register_buffer(name, average)
+            self.register_buffer(name, None if self.statistics == "batch" else average)
         self.reset_parameters()
 
     def _weights(self) -> dict[str, Any]:
@@ -127,16 +132,17 @@ class BatchNormalization(Layer):
         return layer
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        mean = state.get(f"{prefix}moving_mean")
-        if self.in_channels is None and isinstance(mean, Tensor) and mean.ndim == 1:
-            self._build(len(mean))
+        vector = next((state[prefix + name] for name in _WEIGHTS if prefix + name in state), None)
+        if self.in_channels is None and isinstance(vector, Tensor) and vector.ndim == 1:
+            self._build(len(vector))
         super()._load_from_state_dict(state, prefix, *args)
 
     def forward(self, input: Tensor) -> Tensor:
         if self.in_channels is None:
             self._build(int(channels_of(input, self.axis)))
         weights = self.gamma, self.beta, self.moving_mean, self.moving_variance
-        training = self.training and self.trainable
+        follows_mode = self.statistics is None and self.trainable
+        training = self.statistics == "batch" or (follows_mode and self.training)
         return batch_norm(
             input, *weights, self.axis, training, self.momentum, self.epsilon, self.unbiased
         )

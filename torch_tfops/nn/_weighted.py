@@ -10,7 +10,7 @@ from .._arguments import FLOATS, check_tensor, copy_as_tensor, dtype_of, flag, i
 from .._layout import has_channels_first
 from .._stored import make_contiguous
 from ..ops._weights import check_bias
-from ._keras import ACTIVATIONS, Named, initialize, parse_activation, parse_initializer
+from ._keras import Named, activate, initialize, parse_activation, parse_initializer
 from ._layer import Layer
 
 _Self = TypeVar("_Self", bound="Weighted")
@@ -114,9 +114,7 @@ class Weighted(Layer):
         self._build(int(input.shape[1 if has_channels_first(self.data_format) else -1]))
 
     def activated(self, output: Tensor) -> Tensor:
-        if (activation := self.activation) is None:
-            return output
-        return (ACTIVATIONS[activation] if isinstance(activation, str) else activation)(output)
+        return activate(self.activation, output)
 
     def in_torch_order(self, filter: Tensor) -> Tensor:
         return filter.permute(-1, -2, *range(self.spatial_rank))
@@ -146,7 +144,7 @@ class Weighted(Layer):
         kernel = as_weights(op, cls.kernel_name, filter, cls.spatial_rank + 2)
         weights = {cls.kernel_name: kernel}
         *taps, third, fourth = kernel.shape
-        third *= integer(op, "groups", arguments.get("groups", 1), 1)
+        third *= integer(op, "groups", arguments.get("groups") or 1, 1)
         settled: dict[str, Any] = dict(zip(cls.depth_arguments, (third, fourth), strict=True))
         settled |= {"bias": bias is not None} | ({"kernel_size": tuple(taps)} if taps else {})
         given = {KERAS_NAMES.get(name, name): value for name, value in arguments.items()}
@@ -175,7 +173,7 @@ class Weighted(Layer):
         rank = self.spatial_rank
         if self.in_channels is None and isinstance(filter, Tensor) and filter.ndim == rank + 2:
             depth = filter.shape[rank + self.depth_arguments.index("in_channels")]
-            self._build(depth * getattr(self, "groups", 1))
+            self._build(depth * (getattr(self, "groups", 1) or 1))
         super()._load_from_state_dict(state, prefix, *args)
         make_contiguous(self)  # With `assign=True`, the stored strides are kept.
 

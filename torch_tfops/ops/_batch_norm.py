@@ -21,8 +21,8 @@ def batch_norm(
     input: Tensor,
     gamma: Tensor | None,
     beta: Tensor | None,
-    moving_mean: Tensor,
-    moving_variance: Tensor,
+    moving_mean: Tensor | None,
+    moving_variance: Tensor | None,
     axis: int,
     training: bool,
     momentum: float,
@@ -30,20 +30,22 @@ def batch_norm(
     unbiased: bool,
 ) -> Tensor:
     """In training, normalize by the batch's statistics and move the averages towards them."""
-    channels = moving_mean.shape[0]
+    like = next((vector for vector in (moving_mean, gamma, beta) if vector is not None), None)
+    like = input.new_empty(channels_of(input, axis)) if like is None else like
+    channels = like.shape[0]
     if channels_of(input, axis) != channels:
         raise ValueError(
             f"{OP}: input must have {channels} channels (in_channels) along axis {axis}, got "
             f"shape {list(input.shape)}"
         )
-    check_same_device(OP, "input", input, "the layer", moving_mean)
-    is_mixed = input.dtype.itemsize == 2 and moving_mean.dtype is torch.float32
-    if input.dtype != moving_mean.dtype and not is_mixed:
-        raise TypeError(f"{OP}: input is {input.dtype}, but the layer is {moving_mean.dtype}")
+    check_same_device(OP, "input", input, "the layer", like)
+    is_mixed = input.dtype.itemsize == 2 and like.dtype is torch.float32
+    if input.dtype != like.dtype and not is_mixed:
+        raise TypeError(f"{OP}: input is {input.dtype}, but the layer is {like.dtype}")
 
     mean, variance = moving_mean, moving_variance
     if training:  # With a momentum of 1, torch's kernel leaves the batch's statistics in these.
-        mean, variance = torch.zeros_like(mean), torch.zeros_like(variance)
+        mean, variance = torch.zeros_like(like), torch.zeros_like(like)
     rest = gamma, beta, mean, variance, training, 1.0, epsilon, torch.backends.cudnn.enabled
     # torch has channels-last kernels for two and four dimensions.
     if axis % input.ndim == input.ndim - 1 and input.ndim != 4:
@@ -51,7 +53,9 @@ def batch_norm(
     else:
         output = torch.batch_norm(input.movedim(axis, 1), *rest).movedim(1, axis)
 
-    if training and (count := input.numel() // channels) > 0:
+    if moving_mean is None or moving_variance is None or mean is None or variance is None:
+        return output
+    if training and momentum < 1 and (count := input.numel() // channels) > 0:
         if count == 1:  # torch has divided by zero.
             variance = torch.zeros_like(variance)
         elif not unbiased:
