@@ -10,9 +10,9 @@ from graphs import as_tuple, v1, written_out
 from tensorflow.python.framework import op_def_library, op_def_registry
 
 from torch_tfops import port
-from torch_tfops.port import _protos
+from torch_tfops.port.readers.protos import dtype_of
 
-LOADABLE = [tf.as_dtype(number) for number in range(1, 24) if _protos.dtype_of(number) is not None]
+LOADABLE = [tf.as_dtype(number) for number in range(1, 24) if dtype_of(number).in_torch]
 # The attribute that gives the dtype of an op's data is the first of these that it has.
 DATA_TYPES = ("T", "SrcT", "Tparams", "Ta", "dtype", "Tidx")
 LARGEST_MEASURED = 128

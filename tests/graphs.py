@@ -1,6 +1,9 @@
 """Builds TensorFlow graphs, and holds a ported model to their values and gradients."""
 
+import contextlib
 import runpy
+import subprocess
+import sys
 
 import numpy as np
 import tensorflow as tf
@@ -30,6 +33,32 @@ def save_graph(folder, function, *inputs, known_shapes=False):
 def written_out(model, folder):
     port.write_source(model, folder / "ported.py", overwrite=True)
     return runpy.run_path(str(folder / "ported.py"))["Model"]()
+
+
+def assert_tidy(source, most_lines=1000):
+    lines = source.read_text().splitlines()
+    assert len(lines) <= most_lines
+    assert max(map(len, lines)) <= 120
+    linted = subprocess.run(
+        [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", source],
+        capture_output=True,
+        text=True,
+    )
+    assert linted.returncode == 0, linted.stdout + linted.stderr
+
+
+@contextlib.contextmanager
+def called_layers(model):
+    """Gives the inputs and the output of each submodule that is called meanwhile."""
+    calls = {}
+    hooks = [
+        module.register_forward_hook(lambda layer, *seen: calls.__setitem__(layer, seen))
+        for module in model.modules()
+        if module is not model
+    ]
+    yield calls
+    for hook in hooks:
+        hook.remove()
 
 
 def relative_error(actual, expected):

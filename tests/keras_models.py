@@ -48,6 +48,29 @@ def vit(side=224, width=192, depth=6):
     return keras.Model(images, layers.Dense(10)(layers.GlobalAveragePooling1D()(x)))
 
 
+def every_layer():
+    images = keras.Input((12, 12, 3), name="image")
+    x = layers.Rescaling(1 / 255)(images)
+    for layer in (
+        layers.Conv2D(8, 3, padding="same", dilation_rate=2, activation="tanh"),
+        layers.PReLU(shared_axes=[1, 2]),
+        layers.GroupNormalization(-1),
+        layers.SeparableConv2D(8, 3),
+        layers.GroupNormalization(2),
+        layers.DepthwiseConv2D(3, padding="same", dilation_rate=2),
+        layers.Conv2DTranspose(4, 3, 2, "same"),
+        layers.LayerNormalization(),
+        layers.Reshape((-1, 4)),
+        layers.Conv1D(6, 3, 2, "same"),
+        layers.BatchNormalization(),
+        layers.Dense(5, "gelu"),
+        layers.Flatten(),
+        layers.Dense(3),
+    ):
+        x = layer(x)
+    return keras.Model(images, x)
+
+
 def application(name):
     return lambda: getattr(keras.applications, name)(weights=None, classifier_activation=None)
 

@@ -11,7 +11,7 @@ from graphs import check_graph, save_graph, v1
 from tensorflow.python.tools import optimize_for_inference_lib
 
 from torch_tfops import port
-from torch_tfops.port._node import CONVERTERS
+from torch_tfops.port.converters.node import CONVERTERS
 
 
 @pytest.mark.parametrize("name", CASES)

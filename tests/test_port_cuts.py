@@ -13,7 +13,9 @@ from graphs import normal, save_graph, v1
 from tensorflow.python.framework import op_def_registry
 
 from torch_tfops import port
-from torch_tfops.port import _input_types, _node, _opened, _output_names
+from torch_tfops.port import _input_types, _opened, readers
+from torch_tfops.port.converters import node as _node
+from torch_tfops.port.readers import output_names, schema
 
 X = normal(3, 4)
 
@@ -43,9 +45,11 @@ def test_every_tensor_that_is_computed_with_has_tensorflows_dtype(tmp_path):
         path, graph, _, outputs = save_graph(tmp_path, function, *map(np.asarray, inputs))
         ours = _opened.OpenedModel(path, None, [y.name for y in outputs], None).graph
         for tensor in (t for op in graph.get_operations() for t in op.outputs if t.consumers()):
-            attrs = _input_types.input_attributes(ours, tensor.name)
+            attrs = _input_types.input_attributes(ours.value(tensor.name))
             if "dtype" in attrs:
-                assert tf.as_dtype(attrs["dtype"].type) == tensor.dtype, tensor
+                assert tf.as_dtype(schema.TYPE_NAMES.index(attrs["dtype"].name)) == tensor.dtype, (
+                    tensor
+                )
                 checked += 1
             else:  # A size or an index, whose width does not matter, or part of a message.
                 is_text = {user.type for user in tensor.consumers()} == {"Assert"}
@@ -106,10 +110,10 @@ def test_a_custom_op_needs_the_order_of_its_outputs(tmp_path, register):
 
 
 def test_the_list_of_outputs_is_tensorflows():
-    lines = resources.files(port).joinpath("output_names.txt").read_text().splitlines()[1:]
+    lines = resources.files(readers).joinpath("output_names.txt").read_text().splitlines()[1:]
     known = [(op_def_registry.get(op), outputs) for op, *outputs in map(str.split, lines)]
     assert sum(definition is not None for definition, _ in known) > 200
-    assert all(_output_names.outputs_of(op) == outputs for op, outputs in known if op)
+    assert all(output_names.outputs_of(op) == outputs for op, outputs in known if op)
 
 
 @pytest.mark.parametrize("error", [KeyError, ValueError, TypeError, ZeroDivisionError])

@@ -23,7 +23,7 @@ from edge_differences import (
 
 import torch_tfops.port.converters  # noqa: F401
 from torch_tfops import port
-from torch_tfops.port._node import CONVERTERS
+from torch_tfops.port.converters.node import CONVERTERS
 
 # These compute nothing from tensors. Const is in every graph here, and test_port_files.py and
 # test_port_converters.py have the rest.

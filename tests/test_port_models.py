@@ -7,7 +7,7 @@ import keras_models
 import pytest
 import tensorflow as tf
 import torch
-from graphs import normal, relative_error, written_out
+from graphs import assert_tidy, called_layers, normal, relative_error, written_out
 from numpy.linalg import norm
 
 from torch_tfops import port
@@ -15,20 +15,13 @@ from torch_tfops import port
 # Each with the side of its images.
 SMALL = {
     "small U-Net": (functools.partial(keras_models.unet, width=4), 16),
+    "every layer": (keras_models.every_layer, 12),
     "small ViT": (functools.partial(keras_models.vit, 32, 12, 1), 32),
 }
 MODELS = SMALL | {name: (make, 224) for name, make in keras_models.FULL_SIZE.items()}
-
-
-def rounding_flips_relus(path, images):
-    """Whether a deep network has units that float32 and float64 switch differently."""
-    graph = port.load(path).graph
-    relus = [n.meta["tensorflow"] for n in graph.nodes if n.name.startswith("relu")]
-    if len(relus) < 30:
-        return False
-    model = port.load(path, outputs=relus).requires_grad_(False)
-    pairs = zip(model(images), model.double()(images), strict=True)
-    return any(((a > 0) != (b > 0)).any() for a, b in pairs)
+# In deep ReLU networks float32 switches a few units differently from float64, and each changes the
+# gradient by its whole share, in TensorFlow too. These are also compared in float64, at 1e-3.
+DEEP_TOLERANCES = {"MobileNetV2": 2e-2, "ResNet50": 3e-2}
 
 
 @pytest.fixture(
@@ -42,12 +35,9 @@ def saved(request, tmp_path_factory):
     model.export(folder / "saved", verbose=False)
     paths, upstream = (keras_models.freeze(model, folder), folder / "saved"), normal(*output.shape)
     gradients = gradients_of(model, images, upstream)
-    tolerance, exact = 1e-3, None
-    if rounding_flips_relus(paths[0], images.numpy()):
-        # Each flipped unit changes the gradient by its whole share, in TensorFlow too. Two float32
-        # runs can be as far apart as each is from float64, where nothing flips.
+    tolerance, exact = DEEP_TOLERANCES.get(request.param, 1e-3), None
+    if request.param in DEEP_TOLERANCES:
         exact = gradients_of(keras_models.in_float64(model), images, upstream)
-        tolerance = max(2e-2, 2 * relative_error(gradients[0], exact[0]))
     return model, paths, images.numpy(), output, upstream, gradients, tolerance, exact
 
 
@@ -79,6 +69,11 @@ def test_a_keras_model(form, saved, tmp_path):
     result = model(images)
     assert relative_error(result.detach(), output) < 1e-4
 
+    with called_layers(model) as called:
+        model(images)
+    held = {parameter for layer in called for parameter in layer.parameters()}
+    assert sum(map(torch.numel, held)) >= 0.9 * sum(map(torch.numel, model.parameters()))
+
     weights = original.trainable_weights
     assert_gradients(model, images, weights, upstream, gradients, tolerance)
     if exact:
@@ -94,6 +89,7 @@ def test_a_keras_model(form, saved, tmp_path):
         fresh.load_state_dict(torch.load(tmp_path / "state.pt"))
         assert torch.equal(fresh(images), trained)
         assert torch.equal(written_out(model, tmp_path)(images), trained)
+    assert_tidy(tmp_path / "ported.py", most_lines=299)
     assert port.compare(paths[form], {model.input_names[0]: images[:1]}).first_difference is None
 
 

@@ -12,10 +12,12 @@ import torch
 from graphs import check_graph, normal, save_graph, written_out
 
 from torch_tfops import port
-from torch_tfops.port import _cli, _node
+from torch_tfops.port import _cli
+from torch_tfops.port.converters import node as _node
 
 IMAGES = normal(2, 8, 6, 3)
 WEIGHTS = {"conv.kernel", "conv.bias", "norm.gamma", "norm.beta", "head.kernel"}
+STATISTICS = {"norm.moving_mean", "norm.moving_variance"}
 
 
 def network(x):
@@ -40,6 +42,10 @@ def parameters(model):
     return set(dict(model.named_parameters()))
 
 
+def values(tensors):
+    return sorted(tensor.flatten().tolist() for tensor in tensors)
+
+
 def test_the_network_matches_tensorflow(tmp_path):
     model = check_graph(tmp_path, network, IMAGES)
     assert isinstance(model, torch.fx.GraphModule)
@@ -49,16 +55,16 @@ def test_the_network_matches_tensorflow(tmp_path):
 def test_weights_are_parameters_and_the_user_can_choose_otherwise(path, tmp_path):
     model = port.load(path)
     assert parameters(model) == WEIGHTS
-    assert set(model.state_dict()) == WEIGHTS | {"pixel_mean", "norm.Cast", "norm.Cast_1"}
+    assert set(model.state_dict()) == WEIGHTS | STATISTICS | {"pixel_mean"}
     chosen = port.load(
         path, trainable=["gain", "norm/Cast", "norm.Cast_1"], frozen=["conv", "norm.beta"]
     )
-    assert parameters(chosen) == {"gain", "norm.Cast", "norm.Cast_1", "norm.gamma", "head.kernel"}
+    assert parameters(chosen) == STATISTICS | {"gain", "norm.gamma", "head.kernel"}
     torch.testing.assert_close(chosen(IMAGES), model(IMAGES))
     assert all(
         g.any() for g in torch.autograd.grad(chosen(IMAGES).sum(), list(chosen.parameters()))
     )
-    assert parameters(written_out(chosen, tmp_path)) == parameters(chosen)
+    assert values(written_out(chosen, tmp_path).parameters()) == values(chosen.parameters())
     with pytest.raises(port.PortError, match="'cnov' matches no weight"):
         port.load(path, frozen="cnov")
 
@@ -71,7 +77,9 @@ def test_batch_norm_trains_only_if_asked(path, tmp_path):
         torch.testing.assert_close(form(IMAGES), model(IMAGES))
         assert not torch.allclose(form.train()(IMAGES), model(IMAGES))
         batch_mean = port.load(path, outputs="add")(IMAGES).mean((0, 1, 2))
-        torch.testing.assert_close(form.norm.Cast, model.norm.Cast * 0.75 + batch_mean * 0.25)
+        torch.testing.assert_close(
+            form.norm.moving_mean, model.norm.moving_mean * 0.75 + batch_mean * 0.25
+        )
 
 
 def test_cuts(path):
@@ -165,9 +173,11 @@ def test_loading_needs_no_tensorflow_and_the_source_needs_no_extra(path, tmp_pat
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     load = f"from torch_tfops import port; model = port.load({str(path)!r})"
-    written = run(["tensorflow", "keras"], f"{load}; port.write_source(model, 'net.py')")
+    written = run(
+        ["tensorflow", "keras", "tensorboard"], f"{load}; port.write_source(model, 'net.py')"
+    )
     assert written.returncode == 0, written.stderr
     use = "import net, torch; print(net.Model()(torch.ones(1, 4, 4, 3)).tolist(), flush=True)"
-    used = run(["tensorflow", "tensorboard", "google.protobuf", "google_crc32c"], f"{use}; {load}")
+    used = run(["tensorflow", "google.protobuf", "google_crc32c"], f"{use}; {load}")
     assert used.stdout.strip() == str(port.load(path)(torch.ones(1, 4, 4, 3)).tolist())
     assert "extra [port]" in used.stderr

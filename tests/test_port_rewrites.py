@@ -13,7 +13,11 @@ from torch_tfops.port import runtime
 
 
 def calls(model):
-    return [node for node in model.graph.nodes if node.op in ("call_function", "call_method")]
+    return [
+        node
+        for node in model.graph.nodes
+        if node.op in ("call_function", "call_method", "call_module")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -30,8 +34,8 @@ def test_a_bias_is_fused_unless_it_adds_an_axis(bias, fuses, tmp_path):
     model = check_graph(
         tmp_path, lambda x: tf.nn.conv2d(x, FILTER, 1, "SAME") + bias(normal(6)), IMAGES
     )
-    (convolution,) = (node for node in calls(model) if node.target is tfops.conv2d)
-    assert ("bias" in convolution.kwargs) == fuses
+    (convolution,) = (layer for layer in model.modules() if isinstance(layer, tfops.nn.Conv2D))
+    assert (convolution.bias is not None) == fuses
 
 
 def normalized(x, shapes=([4],) * 4):
@@ -96,7 +100,8 @@ def test_batch_norm_trains_on_one_value_to_a_channel(layer, batch, tmp_path):
     for form in (written_out(model, tmp_path), model):
         assert form.train()(x[:0]).shape == (0, 1, 1, 4)  # And it moves no statistic.
         result = form(x)
-        torch.testing.assert_close([result, form.mean, form.variance], expected)
+        moving = {key[-4:]: value for key, value in form.state_dict().items()}
+        torch.testing.assert_close([result, moving["mean"], moving["ance"]], expected)
         result.sum().backward()
         assert all(parameter.grad.isfinite().all() for parameter in form.parameters())
 

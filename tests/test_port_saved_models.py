@@ -11,7 +11,7 @@ from graphs import normal, v1
 from tensorflow.core.protobuf import saved_model_pb2
 
 from torch_tfops import port
-from torch_tfops.port import _checkpoint, _saved_model
+from torch_tfops.port.readers import checkpoint, saved_model
 
 X = normal(3, 4)
 both_kinds = pytest.mark.parametrize("use_resource", [False, True], ids=["ref", "resource"])
@@ -125,10 +125,10 @@ def test_an_assignment_that_is_waited_for_is_refused(wrap, use_resource, tmp_pat
 def test_compare_does_not_rely_on_our_reading_of_the_weights(tmp_path, monkeypatch):
     averaged = save(tmp_path / "averaged", with_averages(False))
     doubled = save(tmp_path / "doubled", INIT_OPS["from itself"])
-    monkeypatch.setattr(_saved_model, "init_op", lambda meta: None)
+    monkeypatch.setattr(saved_model, "init_op", lambda meta: None)
     assert port.compare(doubled, {"x": X}).first_difference.node == "w"
     monkeypatch.setattr(
-        _saved_model, "_run_for", lambda graph, node: [*graph.operations.values()] if node else []
+        saved_model, "_run_for", lambda graph, node: [*graph.ops.values()] if node else []
     )
     assert port.compare(averaged, {"x": X}).first_difference.node == "w"
 
@@ -212,13 +212,13 @@ def compress(index):
     def add(block):
         packed = bytes(cramjam.snappy.compress_raw(block)) + b"\1"
         handle = varints(len(written), len(packed) - 1)
-        written.extend(packed + struct.pack("<I", _checkpoint._checksum(packed)))
+        written.extend(packed + struct.pack("<I", checkpoint._checksum(packed)))
         return handle
 
     table, written, restarts = index.read_bytes(), bytearray(), struct.pack("<II", 0, 1)
-    _, _, *place, _ = _checkpoint._varints(table, len(table) - 48, 4)
-    ((key, handle),) = _checkpoint._block(table, *place)
-    offset, size, _ = _checkpoint._varints(handle, 0, 2)
+    _, _, *place, _ = checkpoint._varints(table, len(table) - 48, 4)
+    ((key, handle),) = checkpoint._block(table, *place)
+    offset, size, _ = checkpoint._varints(handle, 0, 2)
     handle = add(table[offset : offset + size])
     footer = add(restarts) + add(varints(0, len(key), len(handle)) + key + handle + restarts)
     index.write_bytes(written + footer.ljust(40, b"\0") + table[-8:])

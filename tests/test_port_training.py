@@ -8,7 +8,7 @@ from graphs import check_graph, normal, save_graph, v1, written_out
 from tensorflow.python.framework import function as tf1_function
 
 from torch_tfops import port
-from torch_tfops.port import _node
+from torch_tfops.port.converters import node as _node
 
 X, IMAGES = normal(3, 4), normal(2, 5, 5, 3)
 
@@ -163,10 +163,11 @@ def test_a_filter_that_is_stored_as_codes_is_a_float_parameter(name, tmp_path):
         expected = session.run([y, kernel, *tf.gradients(y, kernel)], {x: IMAGES})
     model = port.load(path, outputs=y.name)
     assert port.inspect(path, outputs=y.name).parameters == {"kernel": [3, 3, 3, 2]}
+    assert list(model.state_dict()) == ["kernel"]
     for form in (model, written_out(model, tmp_path)):
-        assert list(form.state_dict()) == ["kernel"]
         (result := form(IMAGES)).sum().backward()
-        ours = [result, form.kernel.data, form.kernel.grad]
+        (kernel,) = form.state_dict(keep_vars=True).values()
+        ours = [result, kernel.data, kernel.grad]
         torch.testing.assert_close(ours, [*map(torch.tensor, expected)], rtol=1e-5, atol=1e-4)
     assert not parameters(port.load(path, outputs=y.name, frozen="kernel"))
     assert port.compare(path, {"input_0": IMAGES}, y.name).first_difference is None

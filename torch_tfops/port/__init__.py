@@ -25,19 +25,19 @@ if TYPE_CHECKING:
     from ._inspect import Report, inspect
     from ._load import load
     from ._model import Model
-    from ._node import Node, converter
-    from ._source import write_source
+    from .converters.node import Node, converter
+    from .writer import write_source
 else:
     _MODULES = {
         "Comparison": "_compare",
         "Model": "_model",
-        "Node": "_node",
+        "Node": "converters.node",
         "Report": "_inspect",
         "compare": "_compare",
-        "converter": "_node",
+        "converter": "converters.node",
         "inspect": "_inspect",
         "load": "_load",
-        "write_source": "_source",
+        "write_source": "writer",
     }
 
     def __getattr__(name: str) -> Any:
@@ -45,8 +45,6 @@ else:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         try:
-            # First, so that a user's converter replaces the built-in one and not the reverse.
-            importlib.import_module(".converters", __name__)
             return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
         except ModuleNotFoundError as error:
             raise ModuleNotFoundError(

@@ -1,6 +1,6 @@
 """`compare`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, fx
 
 from . import runtime
-from ._build import Builder
+from ._build import Conversion
 from ._errors import printable
-from ._load import finished
-from ._opened import Names, OpenedModel, PathLike
-from ._weights import plan_slots
+from ._load import check_supported, open_model
+from ._model import Recorded
+from ._opened import Names, PathLike
+from .ir import Op
+from .weights import plan_slots
 
 
 class Difference(NamedTuple):
@@ -61,35 +63,32 @@ def compare(
     """
     if not isinstance(inputs, Mapping):
         raise TypeError(f"compare: inputs maps names to values, got a {type(inputs).__name__}")
-    try:
-        from ._tensorflow import run_in_tensorflow
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError("compare needs TensorFlow: pip install tensorflow") from error
-    opened = OpenedModel(path, list(inputs), outputs, signature)
-    builder = Builder(opened, plan_slots(opened, [], []), None)
-    model = finished(builder)
+    opened = open_model(path, list(inputs), outputs, signature)
+    conversion = Conversion(opened, plan_slots(opened.program))
+    check_supported(conversion)
+    model, graph = conversion.model(), opened.graph
     values = [_on_cpu(value) for value in inputs.values()]
+    dtypes = (argument.op.dtype for argument in conversion.region.arguments)
+    given = dict(zip((v for _, v in opened.inputs), zip(values, dtypes, strict=True), strict=True))
     with torch.no_grad():
         results = model(*values)
-        labeled = [
-            node.meta["tensorflow"] for node in model.graph.nodes if "tensorflow" in node.meta
-        ]
-        wanted = [*labeled, *(tensor for _, tensor in opened.outputs)]
-        expected = run_in_tensorflow(opened, builder.operations, values, wanted)
-        checker = _NodeByNode(model, expected)
+        wanted = [*map(graph.value, _labels(model)), *(value for _, value in opened.outputs)]
+        found = opened.program.reference(opened.needed(), given, wanted)
+        expected = {value.name: tensor for value, tensor in found.items()}
+        checker = _NodeByNode(model, expected, {})
         checker.run(*values)
 
     differences = [
-        Difference(tensor.removesuffix(":0"), operation.op, error)
+        Difference(tensor.removesuffix(":0"), op.kind, error)
         for tensor, error in checker.errors.items()
-        if not error <= tolerance and not _is_random(operation := opened.graph.producer(tensor)[0])
+        if not error <= tolerance and not _is_random(op := graph.value(tensor).op)
     ]
     ours = results if isinstance(results, tuple) else (results,)
     output_errors = {
-        name: relative_error(result, expected[tensor])
-        for (name, tensor), result in zip(opened.outputs, ours, strict=True)
+        name: relative_error(result, found[value])
+        for (name, value), result in zip(opened.outputs, ours, strict=True)
     }
-    with_nan = (t.removesuffix(":0") for t in wanted if t in expected and expected[t].isnan().any())
+    with_nan = (name.removesuffix(":0") for name, t in expected.items() if t.isnan().any())
     first_difference, first_nan = next(iter(differences), None), next(with_nan, None)
     return Comparison(first_difference, output_errors, len(checker.errors), first_nan)
 
@@ -98,10 +97,18 @@ def _on_cpu(value: Any) -> Any:
     return value.detach().cpu() if isinstance(value, Tensor) else value
 
 
-def _is_random(operation: Any) -> bool:
-    attrs = operation.attrs
-    is_zero = "noise" in attrs and attrs["noise"].s == b"zero"
-    return operation.op.startswith("ExtractGlimpse") and not is_zero
+def _labels(module: Recorded) -> Iterator[str]:
+    """The tensors of TensorFlow's that a model computes or holds, in the order that it runs."""
+    for node in module.graph.nodes:
+        called = module.get_submodule(node.target) if node.op == "call_module" else None
+        yield from _labels(called) if isinstance(called, Recorded) else ()
+        yield from node.meta.get("weights", {}).values()
+        if "tensorflow" in node.meta:
+            yield node.meta["tensorflow"]
+
+
+def _is_random(op: Op) -> bool:
+    return op.kind.startswith("ExtractGlimpse") and op.attrs.get("noise") != "zero"
 
 
 def relative_error(actual: Tensor, expected: Tensor, least: float = 0) -> float:
@@ -121,12 +128,21 @@ def _magnitude(tensor: Tensor) -> float:
 
 
 class _NodeByNode(fx.Interpreter):
-    def __init__(self, model: fx.GraphModule, expected: dict[str, Tensor]) -> None:
+    def __init__(
+        self, model: Recorded, expected: dict[str, Tensor], errors: dict[str, float]
+    ) -> None:
         super().__init__(model)
-        self.expected = expected
-        self.errors: dict[str, float] = {}
+        self.expected, self.errors = expected, errors
+
+    def call_module(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if isinstance(module := self.fetch_attr(target), Recorded):
+            return _NodeByNode(module, self.expected, self.errors).run(*args)
+        return module(*args)
 
     def run_node(self, n: fx.Node) -> Any:
+        for role, name in n.meta.get("weights", {}).items():
+            weight = getattr(self.fetch_attr(str(n.target)), role)
+            self.errors[name] = relative_error(weight, self.expected[name])
         result = super().run_node(n)
         if (tensor := n.meta.get("tensorflow")) not in self.expected:
             return result
@@ -134,7 +150,8 @@ class _NodeByNode(fx.Interpreter):
         # Where a sum cancels, what is left of it is the rounding of its terms.
         terms = self.env[n.all_input_nodes[0]] if n.target is runtime.reduce else None
         least = 0 if terms is None or not terms.is_floating_point() else _magnitude(terms) / 10
-        self.errors[tensor] = error = relative_error(torch.as_tensor(result), expected, least)
+        error = relative_error(torch.as_tensor(result), expected, least)
+        self.errors.setdefault(tensor, error)  # A block's result has been met inside it.
         if not isinstance(result, Tensor) or result.shape != expected.shape or error == 0:
             return result
         return expected.to(result.dtype)

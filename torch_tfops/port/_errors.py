@@ -49,3 +49,9 @@ def describe(problems: Sequence[Problem], advice: str) -> str:
         if len(nodes) > _NODES_SHOWN:
             lines.append(f"    and {len(nodes) - _NODES_SHOWN} more")
     return "\n".join(map(printable, [*lines, *advice.splitlines()]))
+
+
+def corrupt_or_bug(work: str, error: Exception) -> PortError:
+    return PortError(
+        f"{work} raised {error!r}: either the file is corrupt, or this is a bug in torch_tfops"
+    )

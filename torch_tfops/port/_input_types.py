@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from . import _protos
-from ._graph import Graph, Operation, tensor_name
-from ._node import is_built_in
+from .converters.node import is_built_in
+from .ir import DType, Op, Value
 
-_FLOAT, _BOOL = _protos.type_number("float"), _protos.type_number("bool")
+_FLOAT, _BOOL = DType("float"), DType("bool")
 
-# The type of each of an op's first inputs: an attribute's name or a number. None leaves it open.
+# The type of each of an op's first inputs: an attribute's name or a type. None leaves it open.
 # Of the other ops, the first input has the type T.
-_INPUTS: dict[str, tuple[str | int | None, ...]] = {
+_INPUTS: dict[str, tuple[str | DType | None, ...]] = {
     **dict.fromkeys(["Gather", "GatherV2", "GatherNd"], ("Tparams", "Tindices")),
     **dict.fromkeys(["Select", "SelectV2"], (_BOOL, "T", "T")),
     **dict.fromkeys(["LogicalAnd", "LogicalOr"], (_BOOL, _BOOL)),
@@ -50,47 +49,45 @@ _FLOAT_BY_DEFAULT = ("MaxPool", "MaxPoolV2", "LRN", "LeakyRelu")
 _OUTPUT_ATTRIBUTES = ("DstT", "out_type", "output_type", "dtype")
 
 
-def _input_rule(operation: Operation, position: int) -> str | int | None:
-    op = operation.op
-    if op in _ALL_OF_TYPE_T or (op == "Concat" and position):
+def _input_rule(op: Op, position: int) -> str | DType | None:
+    kind = op.kind
+    if kind in _ALL_OF_TYPE_T or (kind == "Concat" and position):
         return "T"
-    if op == "ConcatV2":
-        return "T" if position < len(operation.inputs) - 1 else None
-    rules = _INPUTS.get(op, ("T",) if is_built_in(op) else ())
+    if kind == "ConcatV2":
+        return "T" if position < len(op.inputs) - 1 else None
+    rules = _INPUTS.get(kind, ("T",) if is_built_in(kind) else ())
     return rules[position] if position < len(rules) else None
 
 
-def _input_type(operation: Operation, position: int) -> int | None:
-    rule = _input_rule(operation, position)
+def _input_type(op: Op, position: int) -> DType | None:
+    rule = _input_rule(op, position)
     if not isinstance(rule, str):
         return rule
-    if rule not in operation.attrs:
-        return _FLOAT if operation.op in _FLOAT_BY_DEFAULT else None
-    attribute = operation.attrs[rule]
-    return int(next(iter(attribute.list.type[position : position + 1]), attribute.type))
+    if rule not in op.attrs:
+        return _FLOAT if op.kind in _FLOAT_BY_DEFAULT else None
+    found = next(iter((op.attr(rule, list) or [])[position:]), op.attrs[rule])
+    return found if isinstance(found, DType) else None
 
 
-def _type_of(graph: Graph, tensor: str) -> int | None:
-    tensors = [tensor]
-    for used in tensors:
-        for user, position in graph.consumers.get(used, ()):
-            number = _input_type(user, position)
-            if number and _protos.type_name(number) != "resource":
-                return number
-            if user.op == "Identity" and not position and tensor_name(user.name) != tensor:
-                tensors.append(tensor_name(user.name))
-    producer, index = graph.producer(tensor)
-    if producer.op == "Identity" and "T" in producer.attrs:
-        return int(producer.attrs["T"].type)
-    names = _OUTPUT_ATTRIBUTES if is_built_in(producer.op) and not index else ()
-    return next((producer.attrs[name].type for name in names if name in producer.attrs), None)
+def _type_of(value: Value) -> DType | None:
+    values = [value]
+    for used in values:
+        for user, position in used.uses:
+            dtype = _input_type(user, position)
+            if dtype and dtype.name not in ("invalid", "resource"):
+                return dtype
+            if user.kind == "Identity" and not position and user.output() is not value:
+                values.append(user.output())
+    op = value.op
+    names = _OUTPUT_ATTRIBUTES if is_built_in(op.kind) and not value.index else ()
+    found = (op.attr(name, DType) for name in (("T",) if op.kind == "Identity" else names))
+    return next(filter(None, found), None)
 
 
-def input_attributes(graph: Graph, tensor: str) -> dict[str, Any]:
+def input_attributes(value: Value) -> dict[str, Any]:
     """Those of a placeholder that would stand for the tensor."""
-    producer = graph.producer(tensor)[0]
-    is_input = producer.op in ("Placeholder", "PlaceholderWithDefault")
-    attrs = dict(producer.attrs) if is_input else {}
-    if "dtype" not in attrs and (number := _type_of(graph, tensor)):
-        attrs["dtype"] = _protos.AttrValue(type=number)
+    is_input = value.op.kind in ("Placeholder", "PlaceholderWithDefault")
+    attrs = dict(value.op.attrs) if is_input else {}
+    if "dtype" not in attrs and (dtype := _type_of(value)):
+        attrs["dtype"] = dtype
     return attrs

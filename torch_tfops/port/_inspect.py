@@ -1,16 +1,20 @@
 """`inspect`."""
 
 import collections
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from . import _protos
-from ._build import Builder
+from ._build import Conversion
 from ._cuts import suggest_cuts
 from ._errors import Problem, describe, printable
-from ._graph import Operation
-from ._opened import Names, OpenedModel, PathLike
-from ._weights import plan_slots
+from ._load import open_model
+from ._names import enclosing
+from ._opened import Names, PathLike
+from .ir import Layer, Op, Region, Stored
+from .ir.sizes import declared
+from .weights import plan_slots
 
 
 class Input(NamedTuple):
@@ -19,6 +23,15 @@ class Input(NamedTuple):
     name: str
     dtype: str | None
     shape: list[int] | None
+
+
+class LayerSummary(NamedTuple):
+    """A submodule that is called. Its shape is for the declared inputs, with None for unknown."""
+
+    name: str
+    type: str
+    output_shape: list[int | None] | None
+    parameters: int  # How many trainable numbers it has, besides those of the layers inside it.
 
 
 @dataclass
@@ -32,6 +45,7 @@ class Report:
     parameters: dict[str, list[int]]  # The shape for each key. Empty if the model does not load.
     unsupported: list[Problem]
     advice: str
+    layers: list[LayerSummary] = field(default_factory=list)  # In the order of their first calls.
 
     def __str__(self) -> str:
         lines = [
@@ -44,32 +58,71 @@ class Report:
         text = "\n".join(map(printable, lines))
         if self.unsupported:
             return f"{text}\nunsupported:\n{describe(self.unsupported, self.advice)}"
-        return f"{text}\nEvery op is supported. The model has {len(self.parameters)} parameters."
+        total = sum(map(math.prod, self.parameters.values()))
+        outside = total - sum(layer.parameters for layer in self.layers)
+        summary = f"The model has {total:,} parameters in {len(self.parameters):,} tensors"
+        summary += f", {outside:,} of them outside its layers" * bool(outside and self.layers)
+        return "\n".join([text, *_table(self.layers), f"Every op is supported. {summary}."])
 
 
-def describe_input(name: str, placeholder: Operation) -> Input:
-    attrs = placeholder.attrs
-    dtype = _protos.type_name(attrs["dtype"].type) if "dtype" in attrs else None
-    return Input(name, dtype, _protos.shape_of(attrs["shape"].shape) if "shape" in attrs else None)
+def _table(layers: list[LayerSummary]) -> Iterator[str]:
+    rows = [("Layer", "Type", "Output shape", "Parameters")] if layers else []
+    for name, kind, shape, count in layers:
+        rows.append((name, kind, "?" if shape is None else str(tuple(shape)), f"{count:,}"))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for *texts, number in rows:
+        yield "  ".join([*map(str.ljust, texts, widths), number.rjust(widths[-1])])
+
+
+def _describe_input(name: str, placeholder: Op) -> Input:
+    dtype = placeholder.dtype
+    return Input(name, dtype.name if dtype else None, placeholder.attr("shape", list))
+
+
+def _summarize(region: Region, weights: list[Stored]) -> list[LayerSummary]:
+    calls: dict[Layer, Op] = {}
+    for op in region.walk():
+        if isinstance(op.lowered, Layer):
+            calls.setdefault(op.lowered, op)
+    users = {stored: layer.path for layer in reversed(calls) for stored in layer.weights.values()}
+    counts = dict.fromkeys((layer.path for layer in calls), 0)
+    for stored in weights:
+        if stored.slot and stored.slot.trainable:
+            holders = (scope for scope in enclosing(stored.slot.key)[::-1] if scope in counts)
+            if path := users.get(stored) or next(holders, None):
+                counts[path] += stored.tensor.numel()
+    summaries = []
+    for layer, op in calls.items():
+        shape = None if (sizes := op.output().shape) is None else list(map(declared, sizes))
+        summaries.append(LayerSummary(layer.path, layer.kind, shape, counts[layer.path]))
+    return summaries
 
 
 def inspect(
     path: PathLike, inputs: Names = None, outputs: Names = None, *, signature: str | None = None
 ) -> Report:
-    """List a model's inputs, outputs and ops, and every node that `load` would refuse.
+    """List a model's inputs, outputs, ops and layers, and every node that `load` would refuse.
 
     The arguments are those of `load`.
     """
-    opened = OpenedModel(path, inputs, outputs, signature)
-    builder = Builder(opened, plan_slots(opened, [], []), None, fill=False)
-    problems = builder.problems
-    parameters = [] if problems else builder.finish().named_parameters()
-    return Report(
-        [describe_input(name, opened.graph.operations[tensor]) for name, tensor in opened.inputs],
+    opened = open_model(path, inputs, outputs, signature)
+    conversion = Conversion(opened, plan_slots(opened.program), fill=False)
+    region, problems = conversion.region, conversion.problems
+    placeholders = [argument.op for argument in region.arguments]
+    counts = collections.Counter(op.kind for op in (*placeholders, *region.ops))
+    report = Report(
+        [_describe_input(n, op) for (n, _), op in zip(opened.inputs, placeholders, strict=True)],
         [name for name, _ in opened.outputs],
-        opened.signatures,
-        dict(collections.Counter(operation.op for operation in builder.operations).most_common()),
-        {key: list(parameter.shape) for key, parameter in parameters},
+        list(opened.program.signatures),
+        dict(counts.most_common()),
+        {},
         problems,
-        suggest_cuts(builder) if problems else "",
+        suggest_cuts(conversion) if problems else "",
     )
+    if not problems:
+        conversion.rewrite()
+        report.layers = _summarize(region, conversion.weights)
+        for stored in conversion.weights:
+            if stored.slot and stored.slot.trainable:
+                report.parameters[stored.slot.key] = list(stored.tensor.shape)
+    return report

@@ -1,7 +1,9 @@
 """The module that `load` returns."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, cast
 
 import torch
@@ -9,6 +11,8 @@ from torch import fx
 
 from .._stored import make_contiguous
 from .runtime._module import Scope, keep_contiguous
+
+_NONE: Mapping[str, Any] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -18,23 +22,17 @@ class _Result:
     name: str
 
 
-class Model(fx.GraphModule):
-    """A ported model. ``input_names`` and ``output_names`` say what it takes and returns."""
+class Recorded(fx.GraphModule):
+    """A module whose ``forward`` is a graph of the calls that the converters recorded."""
 
-    input_names: list[str]
-    output_names: list[str]
-    # For each weight that the file has as codes: a model, without values, that decodes them.
-    _decoders: "dict[str, Model]"
+    _base: type["Recorded"]  # Each GraphModule has a class of its own, which is derived from this.
 
     def __init__(self) -> None:
-        super().__init__(torch.nn.Module(), fx.Graph(), "Model")
+        super().__init__(torch.nn.Module(), fx.Graph(), self._base.__name__)
 
-    def accept_input_names(self) -> None:
-        """Lets a name that is no identifier, such as ``inputs/image``, be a keyword argument."""
-        arguments = [node.target for node in self.graph.find_nodes(op="placeholder")]
-        self._arguments = dict(zip(self.input_names, arguments, strict=True))
-        if arguments != self.input_names:
-            self.register_forward_pre_hook(_rename_keywords, with_kwargs=True)
+    def __init_subclass__(cls) -> None:
+        if Recorded in cls.__bases__:
+            cls._base = cls
 
     def recompile(self) -> Any:
         arguments = [str(node.target) for node in self.graph.find_nodes(op="placeholder")]
@@ -56,13 +54,56 @@ class Model(fx.GraphModule):
             args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
             if node.op == "output":
                 return args[0]
-            if node.op != "placeholder":
-                is_named = path and node.op in ("get_attr", "call_module")
-                target = f"{path}.{node.target}" if is_named else node.target
+            if node.op == "call_module":  # The tracer decides whether to look inside.
+                values[node] = self.get_submodule(node.target)(*args, **kwargs)
+            elif node.op != "placeholder":
+                target = f"{path}.{node.target}" if path and node.op == "get_attr" else node.target
                 values[node] = tracer.create_proxy(node.op, target, args, kwargs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # GraphModule would trace its code again, which checks on tensors do not allow, and would
+        # forget which buffers are not persistent.
+        steps = [
+            (n.op, n.target, *fx.map_arg((n.args, n.kwargs), _stand_in), n.name)
+            for n in self.graph.nodes
+        ]
+        rebuilt = vars(self._base()).keys() - vars(torch.nn.Module()).keys() | {
+            "_compiled_call_impl"
+        }
+        return (
+            _rebuild,
+            (steps, self._base),
+            {k: v for k, v in vars(self).items() if k not in rebuilt},
+        )
+
+    __copy__ = __deepcopy__ = None  # type: ignore[assignment]  # So that they use __reduce__.
+
+
+class Block(Recorded):
+    """The layer for one of TensorFlow's scopes that no class of ``torch_tfops.nn`` computes."""
+
+
+class Model(Recorded):
+    """A ported model. ``input_names`` and ``output_names`` say what it takes and returns."""
+
+    input_names: list[str]
+    output_names: list[str]
+    # For each weight that the file has as codes: a model, without values, that decodes them.
+    _decoders: "Mapping[str, Model]" = _NONE
+    _renamed: Mapping[str, str] = _NONE  # The key of each weight that was stored under another.
+
+    def accept_input_names(self) -> None:
+        """Lets a name that is no identifier, such as ``inputs/image``, be a keyword argument."""
+        arguments = [node.target for node in self.graph.find_nodes(op="placeholder")]
+        self._arguments = dict(zip(self.input_names, arguments, strict=True))
+        if arguments != self.input_names:
+            self.register_forward_pre_hook(_rename_keywords, with_kwargs=True)
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        """Format version 1 stored the codes of an eight-bit weight, and not its floats."""
+        """Format version 1 had other keys, and the codes of an eight-bit weight for its floats."""
+        for old, key in self._renamed.items():
+            if prefix + old in state and prefix + key not in state:
+                state[prefix + key] = state.pop(prefix + old)
         decoded: set[str] = set()
         for key, decoder in self._decoders.items():
             if prefix + key not in state:
@@ -77,26 +118,13 @@ class Model(fx.GraphModule):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        if "_arguments" not in state:  # It is from format version 1.
-            self._decoders = {}
+        if "input_names" in state and "_arguments" not in state:  # It is from format version 1.
             make_contiguous(self)
             keep_contiguous(self)
             self.accept_input_names()
             for module in self.modules():
                 if type(module) is torch.nn.Module:
                     module.__class__ = Scope
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # GraphModule would trace its code again, which checks on tensors do not allow, and would
-        # forget which buffers are not persistent.
-        steps = [
-            (n.op, n.target, *fx.map_arg((n.args, n.kwargs), _stand_in), n.name)
-            for n in self.graph.nodes
-        ]
-        rebuilt = vars(Model()).keys() - vars(torch.nn.Module()).keys() | {"_compiled_call_impl"}
-        return _rebuild, (steps,), {k: v for k, v in vars(self).items() if k not in rebuilt}
-
-    __copy__ = __deepcopy__ = None  # type: ignore[assignment]  # So that they use __reduce__.
 
 
 def _prefixed(code: str, transform: Any, body: list[str]) -> list[str]:
@@ -114,7 +142,7 @@ def _stand_in(node: fx.Node) -> Any:
     return _Result(node.name)
 
 
-def _rebuild(steps: list[Any]) -> Model:
+def _rebuild(steps: list[Any], cls: type[Recorded] = Model) -> Recorded:
     graph = fx.Graph()
     nodes: dict[str, Any] = {}
     for op, target, *arguments, name in steps:
@@ -122,6 +150,6 @@ def _rebuild(steps: list[Any]) -> Model:
             arguments, lambda a: nodes[a.name] if isinstance(a, _Result) else a
         )
         nodes[name] = graph.create_node(op, target, args, kwargs, name)
-    model = Model()
+    model = cls()
     model.graph = graph
     return model

@@ -3,26 +3,26 @@
 import copy
 import functools
 import os
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from . import _files, _protos, _saved_model
-from ._effects import has_effect
+from . import readers
+from ._ends import loose_ends
 from ._errors import PortError
-from ._graph import VARIABLES, Graph, Operation, tensor_name
 from ._input_types import input_attributes
-from ._node import CONVERTERS, output_names
-from ._output_names import OutputNames
-from ._saved_functions import add_signatures
+from .converters.node import CONVERTERS, is_built_in, output_names
+from .converters.unsupported import why_unordered
+from .ir import Op, Region, Value
+from .ir.effects import has_effect
+from .ir.order import downstream, extract, ordered
+from .ir.types import element_count
 
 MAX_CONSTANT_BYTES = 2**31  # For all of a graph's constants together, as for its file.
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str] | None
-
-_NEVER_OUTPUTS = ("Const", "Placeholder", "NoOp", "Assert", *VARIABLES)
+FindLayer: TypeAlias = Callable[["OpenedModel", str], Value | None]
 
 
 def as_list(argument: str, names: Names) -> list[str]:
@@ -33,184 +33,142 @@ def as_list(argument: str, names: Names) -> list[str]:
 
 
 class OpenedModel:
-    """``inputs`` and ``outputs`` pair each name, as the user sees it, with its tensor."""
+    """``inputs`` and ``outputs`` pair each name, as the user sees it, with its tensor.
+
+    ``find_layer`` is asked for the names that are no node's.
+    """
 
     def __init__(
-        self, path: PathLike, inputs: Names, outputs: Names, signature: str | None
+        self,
+        path: PathLike,
+        inputs: Names,
+        outputs: Names,
+        signature: str | None,
+        find_layer: FindLayer = lambda *_: None,
     ) -> None:
-        message, file = _files.read(Path(path).expanduser())
-        meta = _saved_model.choose_graph(message) if type(message) is _protos.SavedModel else None
-        self.meta: Any = meta
-        self.runs_init_op = True
-        self.variables: _saved_model.Variables | None = None
-        self._read_graph(meta.graph_def if meta else message, file.parent)
-        is_bare = meta and not _saved_model.signature_names(meta)
-        if is_bare and self.variables and add_signatures(meta, self.variables.node_of_object):
-            self._read_graph(self.meta.graph_def, file.parent)
-        self.signatures = _saved_model.signature_names(meta) if meta else []
-        if signature is not None and not meta:
-            raise PortError(f"{file} is a frozen graph, which has no signatures")
-        declared = _saved_model.signature_tensors(meta, signature) if meta else None
-        if self.signatures and not declared and outputs is None:
-            raise PortError(f"give outputs, or one of the model's signatures: {self.signatures}")
-        self._declared = declared
+        self.program = readers.read(Path(path).expanduser(), CONVERTERS, output_names)
+        self.graph, self.runs_init_op, self._find_layer = self.program.graph, True, find_layer
+        if signature is not None and not self.program.variables:
+            raise PortError(f"{path} is a frozen graph, which has no signatures")
+        self._declared = self._signature(signature)
         self._choose(inputs, outputs)
 
-    def _read_graph(self, graph_def: Any, folder: Path) -> None:
-        definitions = [function.signature for function in graph_def.library.function]
-        definitions += self.meta.meta_info_def.stripped_op_list.op if self.meta else []
-        self.graph = self.uncut = Graph(graph_def, OutputNames(output_names, definitions))
-        self.variables = self.meta and _saved_model.Variables(self.meta, self.graph, folder)
+    def _signature(self, name: str | None) -> list[dict[str, str]] | None:
+        """The tensor for each input and each output. None if no signature is the obvious one."""
+        names = list(self.program.signatures)
+        if name is None:
+            # TF1 Hub's modules have the second.
+            obvious = names if len(names) == 1 else ["serving_default", "default"]
+            if (name := next((n for n in obvious if n in names), None)) is None:
+                return None
+        if name not in names:
+            raise PortError(f"the model has no signature {name!r}; it has {names}")
+        sides = self.program.signatures[name]
+        if not all(all(side.values()) for side in sides):
+            raise PortError(
+                f"signature {name!r} has a sparse or ragged tensor, which is not supported"
+            )
+        return [{key: str(tensor) for key, tensor in side.items()} for side in sides]
 
     def _choose(self, inputs: Names, outputs: Names) -> None:
         self.is_whole = inputs is None and outputs is None
         known_inputs, known_outputs = self._declared or ({}, {})
         if outputs is None:
-            outputs = list(known_outputs) if self._declared else self._loose_ends()
+            if not self._declared and (names := list(self.program.signatures)):
+                raise PortError(f"give outputs, or one of the model's signatures: {names}")
+            outputs = list(known_outputs) if self._declared else loose_ends(self.program)
         self.outputs = self._find("outputs", outputs, known_outputs)
         if not self.outputs:
             raise PortError("the graph has no outputs: name some")
         if inputs is None:
             inputs = self._default_inputs(known_inputs)
         self.inputs = self._find("inputs", inputs, known_inputs)
-        if len({tensor for _, tensor in self.inputs}) < len(self.inputs):
+        if len({value for _, value in self.inputs}) < len(self.inputs):
             raise PortError(f"inputs names a tensor twice: {inputs}")
 
     def recut(self, inputs: Names, outputs: Names) -> "OpenedModel":
-        """The same model with other arguments."""
+        """The same model with other arguments, which must be nodes or a signature's keys."""
         twin = copy.copy(self)
-        twin.graph = self.uncut
+        twin._find_layer = lambda *_: None
         twin._choose(inputs, outputs)
         return twin
 
-    def part(self, tensor: str) -> "OpenedModel":
+    def part(self, value: Value) -> "OpenedModel":
         """A model without inputs that gives this tensor from the values in the checkpoint."""
         twin = copy.copy(self)
-        twin.runs_init_op = False
-        twin.graph, twin.inputs, twin.outputs = self.uncut, [], [(tensor, tensor)]
+        twin.runs_init_op, twin.inputs, twin.outputs = False, [], [(value.name, value)]
         return twin
 
-    def needed(self) -> list[Operation]:
-        """What the outputs need, in order, when nothing is cut off."""
-        # Each of the init op's assignments is done apart, so none waits for the others.
-        done = self.variables.assignments if self.variables and not self.runs_init_op else ()
-        return self._ordered(self.graph, skipped=done)
+    def needed(self) -> list[Op]:
+        """What the outputs need, in order, when the inputs are given."""
+        given, skipped = {value for _, value in self.inputs}, set[Op]()
+        if given:  # The checks on other inputs are cut off.
+            others = [op for op in self._placeholders() if op.output() not in given]
+            skipped = downstream(others, given)
+        elif not self.runs_init_op and (variables := self.program.variables):
+            # Each of the init op's assignments is done apart, so none waits for the others.
+            skipped = {op for ops in variables.initializers.values() for op in ops}
+        return self._ordered(given, skipped)
 
-    def cut(self) -> list[Operation]:
-        """Cuts the graph at the inputs, and gives the operations that are left, in order."""
-        if self.inputs:
-            self.graph = self.uncut.copy()
-            given = {self.graph.cut(t, input_attributes(self.uncut, t)) for _, t in self.inputs}
-            others = [o for o in self._placeholders() if o not in given]
-            order = self._ordered(self.graph, skipped=_downstream(self.graph, others))
-        else:
-            given, order = set(), self.needed()
-        if missing := [o.name for o in order if o.op == "Placeholder" and o not in given]:
-            if any(f"{name}:0" in self.graph.operations for name in missing):
-                raise PortError(
-                    f"one of {missing} lacks an output that is used: the file is corrupt"
-                )
-            raise PortError(f"these outputs also need the inputs {missing}")
+    def cut(self) -> Region:
+        """A copy of what lies between the inputs and the outputs."""
+        order = self.needed()
+        if missing := [op for op in order if op.kind == "Placeholder"]:
+            names, given = [op.name for op in missing], {value.op for _, value in self.inputs}
+            if not given.isdisjoint(missing):
+                raise PortError(f"one of {names} lacks an output that is used: the file is corrupt")
+            raise PortError(f"these outputs also need the inputs {names}")
         _check_constant_bytes(order)
-        return order
+        arguments = {value: input_attributes(value) for _, value in self.inputs}
+        region = extract(order, arguments, (value for _, value in self.outputs))
+        users = {
+            kind for kind in {op.kind for op in order} & CONVERTERS.keys() if not is_built_in(kind)
+        }
+        for op in region.ops:
+            op.is_opaque = op.kind in users
+        return region
 
-    def _placeholders(self) -> list[Operation]:
-        return [o for o in self.graph.operations.values() if o.op == "Placeholder"]
+    def _placeholders(self) -> list[Op]:
+        return [op for op in self.graph.ops.values() if op.kind == "Placeholder"]
 
-    def _ordered(self, graph: Graph, skipped: Collection[Operation] = ()) -> list[Operation]:
-        """``skipped`` is what has been cut off, whose checks are no longer waited for."""
-
+    def _ordered(self, given: Collection[Value], skipped: Collection[Op] = ()) -> list[Op]:
         @functools.cache
-        def must_run(operation: Operation, is_control: bool) -> bool:
+        def must_run(op: Op, is_control: bool) -> bool:
             # An unknown op that is waited for is surely there for its effect.
-            is_unknown = operation.op not in CONVERTERS and operation.op != "Placeholder"
-            matters = (is_control and is_unknown) or has_effect(graph, operation)
-            return matters and operation not in skipped
+            is_unknown = op.kind not in CONVERTERS and op.kind != "Placeholder"
+            return ((is_control and is_unknown) or has_effect(op)) and op not in skipped
 
-        return graph.ordered((tensor for _, tensor in self.outputs), must_run)
+        return ordered((value for _, value in self.outputs), given, must_run)
 
-    def _find(self, argument: str, names: Names, known: dict[str, str]) -> list[tuple[str, str]]:
-        found = [(n, self.graph.find(known.get(n, n))) for n in as_list(argument, names)]
-        for name, tensor in found:
-            if len((operation := self.graph.producer(tensor)[0]).unordered_outputs) > 1:
-                raise PortError(f"cannot cut at {name!r}: {why_unordered(operation)}")
+    def _find(self, argument: str, names: Names, known: dict[str, str]) -> list[tuple[str, Value]]:
+        found = []
+        for name in as_list(argument, names):
+            value = self.graph.find(known.get(name, name)) or self._find_layer(self, name)
+            if value is None:
+                raise self.graph.not_found(known.get(name, name))
+            if len(value.op.unordered_outputs) > 1:
+                raise PortError(f"cannot cut at {name!r}: {why_unordered(value.op)}")
+            found.append((name, value))
         return found
 
     def _default_inputs(self, known: dict[str, str]) -> list[str]:
         """The signature's that the outputs need, and then the other placeholders."""
-        graph = self.graph.copy()
-        for tensor in known.values():  # They need not be placeholders.
-            graph.cut(self.graph.find(tensor), {})
-        needed = {tensor_name(operation.name): operation for operation in self._ordered(graph)}
-        named = [key for key, tensor in known.items() if tensor in needed]
-        declared = set(known.values())
-        return named + [
-            name
-            for name in self.graph.top_level
-            if (tensor := f"{name}:0") in needed
-            and needed[tensor].op == "Placeholder"
-            and tensor not in declared
-        ]
-
-    def _loose_ends(self) -> list[str]:
-        """The tensors that nothing uses, leaving out those that do not depend on an input."""
-        graph, operations = self.graph, self.graph.operations.values()
-        used = {graph.producer(tensor)[0] for tensor in graph.consumers}
-        waited_for = {name for operation in operations for name in operation.controls}
-        ends = [
-            operation
-            for operation in operations
-            if not operation.scope
-            and operation not in used
-            and operation.name not in waited_for
-            and operation.op not in _NEVER_OUTPUTS
-        ]
-        if not ends:  # Then there is probably a cycle to report.
-            graph.ordered((f"{name}:0" for name in graph.top_level), lambda *_: False)
-        if self.meta:  # Its saver and initializers are no part of the model.
-            fed = _downstream(graph, [o for o in self._placeholders() if not _is_text(o)])
-            ends = [end for end in ends if end in fed]
-        fed = _downstream(graph, self._placeholders())
-        names = [end.name for end in [end for end in ends if end in fed] or ends]
-        # Freezing a tf.function numbers its results, and then shuffles them.
-        numbered = all(re.fullmatch(r"Identity(_\d+)?", name) for name in names)
-        return sorted(names, key=_saved_model.natural_order) if numbered else names
+        declared = self._find("inputs", list(known), known)  # They need not be placeholders.
+        order = set(self._ordered({value for _, value in declared}))
+        results = {value for _, value in self.outputs}
+        named = [key for key, value in declared if value in results or order & {*value.users}]
+        return named + [op.name for op in self._placeholders() if op in order and not op.scope]
 
 
-def why_unordered(operation: Operation) -> str:
-    return (
-        f"the file does not give the order of its outputs {sorted(operation.unordered_outputs)}; "
-        "list them all in torch_tfops.port.converter(..., outputs=...)"
-    )
-
-
-def _is_text(placeholder: Operation) -> bool:
-    attrs = placeholder.attrs
-    return "dtype" in attrs and _protos.type_name(attrs["dtype"].type) == "string"
-
-
-def _downstream(graph: Graph, sources: Collection[Operation]) -> set[Operation]:
-    users: dict[Operation, list[Operation]] = {}
-    for tensor, consumers in graph.consumers.items():
-        users.setdefault(graph.producer(tensor)[0], []).extend(user for user, _ in consumers)
-    waiting, reached = list(sources), set(sources)
-    while waiting:
-        new = set(users.get(waiting.pop(), ())) - reached
-        reached |= new
-        waiting += new
-    return reached
-
-
-def _check_constant_bytes(operations: Sequence[Operation]) -> None:
+def _check_constant_bytes(ops: Sequence[Op]) -> None:
     """One stored value can stand for any number, so the file's size does not bound this."""
     total = 0
-    for operation in operations:
-        if operation.op == "Const":
-            proto, what = operation.attrs["value"].tensor, f"constant {operation.name!r}"
-            dtype, shape = _protos.dtype_of(proto.dtype), _protos.shape_of(proto.tensor_shape)
-            _protos.element_count(shape, what)
+    for op in ops:
+        if constant := op.constant:
+            dtype, shape, what = constant.dtype.in_torch, constant.shape, f"constant {op.name!r}"
+            element_count(shape, what)
             # An empty tensor's other sizes are bounded too, since its strides must fit.
-            count = _protos.element_count([max(size, 1) for size in shape or []], what)
+            count = element_count([max(size, 1) for size in shape or []], what)
             total += count * (dtype.itemsize if dtype else 1)
             if total > MAX_CONSTANT_BYTES:
                 raise PortError(

@@ -7,11 +7,10 @@ import torch
 import torch_tfops as tfops
 
 from .. import runtime
-from .._node import Node, converter
-from .._values import Sizes
+from ..ir.kinds import SLICE_MASKS
+from .node import Node, converter
 from .operands import is_literal, refuse_dtypes, small_operand
-
-_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+from .values import Sizes
 
 
 @converter("Shape", "ShapeN")
@@ -62,6 +61,9 @@ def broadcast_to(node: Node) -> Any:
 
 @converter("Fill")
 def fill(node: Node) -> Any:
+    value, shape = small_operand(node, 1), node.ints(0)
+    if is_literal(value) and isinstance(shape, list):
+        return node.call(torch.full, shape, value, dtype=node.model_dtype(), device=node.device)
     return node.tensor(1).squeeze().expand(node.ints(0)).contiguous()
 
 
@@ -143,7 +145,7 @@ def slice_by_size(node: Node) -> Any:
 
 def subscript(node: Node) -> Any:
     """A StridedSlice's: a tuple, or a proxy if the number of its entries is not known yet."""
-    bounds, masks = [node.ints(i) for i in (1, 2, 3)], [node.attr(mask, 0) for mask in _MASKS]
+    bounds, masks = [node.ints(i) for i in (1, 2, 3)], [node.attr(mask, 0) for mask in SLICE_MASKS]
     if all(isinstance(bound, list) for bound in bounds):
         return runtime.slice_key(bounds[0], bounds[1], bounds[2], masks)
     return node.call(runtime.slice_key, *bounds, masks)

@@ -10,10 +10,9 @@ import torch
 import torch.nn.functional as F
 
 from .. import runtime
-from .._node import Node, converter
-from .._patterns import match_swish
-from .._values import Sizes
+from .node import Node, converter
 from .operands import is_literal, require_floats, small_operand
+from .values import Sizes
 
 _SAME_NAME = """
     Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Erfc Erfinv Exp Expm1 Floor IsFinite
@@ -112,16 +111,6 @@ def power(node: Node) -> Any:
     if is_literal(exponent := small_operand(node, 1)):
         return node.tensor() ** exponent
     return node.call(runtime.power, *node.tensors(2))
-
-
-@converter("Mul")
-def multiply(node: Node) -> Any:
-    builder = node.builder
-    if swish := match_swish(builder.graph, f"{node.name}:0"):
-        beta = builder.operand(builder.value(swish.beta)) if swish.beta else 1.0
-        if isinstance(beta, float) and beta == 1:
-            return node.call(F.silu, builder.tensor(builder.value(swish.input)))
-    return binary(node)
 
 
 @converter(*_OF_TENSORS)

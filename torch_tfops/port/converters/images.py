@@ -8,8 +8,8 @@ import torch
 import torch_tfops as tfops
 
 from ...ops import extract_glimpse, extract_image_patches, image_resize
-from .._node import Node, converter
 from .layers import layout
+from .node import Node, converter
 
 _RESIZES: dict[str, Callable[..., Any]] = {
     "ResizeArea": tfops.resize_area,
@@ -28,7 +28,7 @@ def grid(node: Node) -> dict[str, bool]:
 def _as_float(node: Node, images: Any) -> Any:
     """TensorFlow's interpolating ops give float32, whatever they are given."""
     dtype = node.dtype()
-    return images if dtype is torch.float32 else images.to(node.builder.floats("dtype"))
+    return images if dtype is torch.float32 else images.to(node.recorder.floats("dtype"))
 
 
 @converter(*_RESIZES)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import Proxy
 
-from .._node import Node
+from .node import Node
 
 
 def is_literal(value: Any) -> bool:

@@ -1,28 +1,33 @@
 """Quantized tensors, and the simulation of them in quantization-aware graphs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import torch_tfops as tfops
 
-from .. import runtime
-from .._node import Node, converter
 from .images import grid
+from .node import Node, converter
 
 _MODES = ("MIN_COMBINED", "MIN_FIRST", "SCALED")
+_FAKE: dict[str, Callable[..., Any]] = {
+    "FakeQuantWithMinMaxArgs": tfops.fake_quant_with_min_max_args,
+    "FakeQuantWithMinMaxVars": tfops.fake_quant_with_min_max_vars,
+    "FakeQuantWithMinMaxVarsPerChannel": tfops.fake_quant_with_min_max_vars_per_channel,
+}
 
 
-@converter(
-    "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"
-)
+@converter(*_FAKE)
 def fake_quantize(node: Node) -> Any:
     if node.op.endswith("Args"):
         ends = [node.attr("min", -6.0), node.attr("max", 6.0)]
     else:
         ends = node.tensors(3)[1:]
-    bits, narrow = node.require("num_bits", 8, *range(2, 17)), node.attr("narrow_range", False)
-    return node.call(runtime.fake_quant, node.tensor(), *ends, num_bits=bits, narrow_range=narrow)
+    bits = node.require("num_bits", 8, *range(2, 17))
+    options = {} if bits == 8 else {"num_bits": bits}
+    options |= {"narrow_range": True} if node.attr("narrow_range", False) else {}
+    return node.call(_FAKE[node.op], node.tensor(), *ends, **options)
 
 
 @converter("QuantizeV2", outputs=["output", "output_min", "output_max"])

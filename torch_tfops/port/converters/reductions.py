@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .. import runtime
-from .._node import Node, converter
+from .node import Node, converter
 from .operands import refuse_dtypes
 
 _KINDS = {
@@ -21,8 +21,8 @@ _KINDS = {
 
 @converter(*_KINDS)
 def reduce(node: Node) -> Any:
-    keep = node.attr("keep_dims", False)
-    return node.call(runtime.reduce, _KINDS[node.op], node.tensor(), node.ints(1), keepdims=keep)
+    options = {"keepdims": True} if node.attr("keep_dims", False) else {}
+    return node.call(runtime.reduce, _KINDS[node.op], node.tensor(), node.ints(1), **options)
 
 
 @converter("ArgMax", "ArgMin")

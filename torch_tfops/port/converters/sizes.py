@@ -9,12 +9,12 @@ import torch
 from torch.fx import Proxy
 
 from .. import runtime
-from .._node import CONVERTERS, Node
-from .._values import Sizes
 from ..runtime._sizes import broadcast_pairs
 from .arrays import subscript
 from .elementwise import BINARY
+from .node import CONVERTERS, Node
 from .operands import is_literal
+from .values import Sizes
 
 _LONGEST = 64  # Longer lists are not shapes.
 _BINARY: dict[str, Callable[..., Any]] = {

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Proxy
 
-from .._node import CONVERTERS, Convert, Node
+from .node import CONVERTERS, Convert, Node
 
 # torch stores uint16, and computes almost nothing in it. Narrowing wraps, as TensorFlow does.
 _ARITHMETIC = """

@@ -40,19 +40,21 @@ from ._elementwise import (
     xdivy,
     xlogy,
 )
+from ._inputs import as_input
 from ._math import argmax, argmin, batch_norm, bias_add, fake_quant, reduce
 from ._module import (
     add_buffer,
     add_parameter,
-    as_input,
     check,
+    freeze,
     glorot_uniform,
+    load_constants,
     load_weights,
     refuse_gradient,
     refuse_gradients,
     straight_through,
 )
-from ._outputs import output
+from ._outputs import channels_first, output
 from ._sizes import each, join, larger, pick, smaller
 
 __all__ = [
@@ -64,6 +66,7 @@ __all__ = [
     "band_part",
     "batch_norm",
     "bias_add",
+    "channels_first",
     "check",
     "clip",
     "cumsum",
@@ -72,12 +75,14 @@ __all__ = [
     "each",
     "equal",
     "fake_quant",
+    "freeze",
     "gather",
     "gather_nd",
     "glorot_uniform",
     "index",
     "join",
     "larger",
+    "load_constants",
     "load_weights",
     "maximum",
     "minimum",

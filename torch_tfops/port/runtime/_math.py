@@ -7,6 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...ops.fake_quant import (
+    fake_quant_with_min_max_args,
+    fake_quant_with_min_max_vars,
+    fake_quant_with_min_max_vars_per_channel,
+)
+
 # Stored pickles look for these here.
 from ._elementwise import div_no_nan, maximum, minimum, mul_no_nan, selu  # noqa: F401
 
@@ -117,25 +123,10 @@ def _track_statistics(
 def fake_quant(
     input: Tensor, min: Tensor | float, max: Tensor | float, num_bits: int, narrow_range: bool
 ) -> Tensor:
-    """TensorFlow's FakeQuantWithMinMax ops. A range of vectors is for the last axis."""
-    divides = isinstance(min, Tensor) and min.ndim == 0  # The other two forms round differently.
-    dtype = torch.promote_types(input.dtype, torch.float32)
-    low, high = (torch.as_tensor(end, dtype=dtype, device=input.device) for end in (min, max))
-    first, last = int(narrow_range), 2**num_bits - 1
-    with torch.no_grad():
-        # The range moves so that zero is one of its levels.
-        steps, unset = torch.full_like(low, last - first), (low == 0) & (high == 0)
-        width = (high - low).masked_fill(unset, 1)
-        scale, inverse = width / steps, steps / width
-        zero = (first - low / scale).clamp(first, last)
-        zero = zero.floor() + (zero - zero.floor() >= 0.5)
-        start, end = (first - zero) * scale, (last - zero) * scale
-        shifted = input.to(dtype).clamp(start, end) - start
-        levels = (shifted / scale if divides else shifted * inverse) - (
-            0.5 - start * inverse
-        ).floor()
-        value = ((levels + 0.5).floor() * scale).masked_fill(unset, 0)
-        start, end = start.masked_fill(unset, -math.inf), end.masked_fill(unset, math.inf)
-    # The gradient goes to the input inside the range, and outside it to the nearer end.
-    passed = torch.where(input < start, low, torch.where(input > end, high, input))
-    return (value + (passed - passed.detach()).nan_to_num()).to(input.dtype)
+    """Any of TensorFlow's FakeQuantWithMinMax ops, as stored models call it."""
+    if not isinstance(min, Tensor) or not isinstance(max, Tensor):
+        return fake_quant_with_min_max_args(input, float(min), float(max), num_bits, narrow_range)
+    function = (
+        fake_quant_with_min_max_vars_per_channel if min.ndim else fake_quant_with_min_max_vars
+    )
+    return function(input, min, max, num_bits, narrow_range)

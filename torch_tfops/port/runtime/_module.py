@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -12,10 +13,13 @@ from torch.fx import has_side_effect
 from torch.nn import Module, Parameter
 
 from ..._stored import make_contiguous
+from ._inputs import as_input  # noqa: F401  Stored pickles look for it here.
+
+_STATISTIC = re.compile(r"(moving|running)_(mean|var)|num_batches_tracked")
 
 
 class Scope(Module):
-    """Holds the weights of one of TensorFlow's name scopes. The model reads them directly."""
+    """One of TensorFlow's name scopes that is no layer. It holds layers, or weights for others."""
 
     def forward(self) -> None:
         """A call only runs the hooks."""
@@ -92,6 +96,19 @@ def add_buffer(
     owner.register_buffer(name, value.contiguous(), persistent)
 
 
+def freeze(
+    layer: Module, buffers: Collection[str] = (), parameters: Collection[str] = ()
+) -> Module:
+    """Stop some of a layer's weights from training. The first kind also stop being Parameters."""
+    for name in parameters:
+        layer.get_parameter(name).requires_grad_(False)
+    for name in buffers:
+        weight = layer.get_parameter(name).detach()
+        delattr(layer, name)
+        layer.register_buffer(name, weight)
+    return layer
+
+
 def glorot_uniform(shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
     """Keras's default for a filter or a matrix, whose last axes are its inputs and outputs."""
     limit = math.sqrt(6 / max(math.prod(shape[:-2]) * sum(shape[-2:]), 1))
@@ -117,41 +134,11 @@ def load_weights(
         tensor.copy_(saved[key].detach())
 
 
-def _from_array(array: Any) -> Tensor:
-    if array.dtype.names and len(array.dtype) == 1:  # One of TensorFlow's quantized types.
-        array = array.view(array.dtype[0])
-    if array.dtype.name == "bfloat16":
-        return _from_array(array.view("int16")).view(torch.bfloat16)
-    # A copy, since torch refuses negative strides and the other byte order.
-    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
-
-
-def as_input(value: Any, name: str, dtype: torch.dtype | None, device: torch.device) -> Tensor:
-    """An input in the graph's dtype, unless that would change its values by more than rounding."""
-    if isinstance(value, Tensor):
-        return _converted(value, name, dtype)
-    try:
-        # The compiler has its own arrays, which are tensors underneath.
-        if not torch.compiler.is_dynamo_compiling() and hasattr(value, "__array__"):
-            tensor = _from_array(value.__array__())
-        else:
-            exact = dtype if dtype is not None and dtype.is_floating_point else None
-            tensor = torch.as_tensor(value, dtype=exact, device="cpu")
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise TypeError(f"input {name!r} must be a tensor or an array: {error}") from None
-    return _converted(tensor, name, dtype).to(device)
-
-
-def _converted(tensor: Tensor, name: str, dtype: torch.dtype | None) -> Tensor:
-    if dtype is None or tensor.dtype is dtype:
-        return tensor
-    converted = tensor.to(dtype) if not tensor.is_complex() else None
-    if converted is not None and dtype.is_floating_point:
-        return converted
-    is_exact = converted is not None and not (tensor.is_floating_point() and tensor.numel())
-    if converted is None or not is_exact or not (converted.long() == tensor.long()).all():
-        raise TypeError(f"input {name!r} must be {dtype}, got {tensor.dtype} values that are not")
-    return converted
+def load_constants(module: Module, path: str | os.PathLike[str]) -> None:
+    """Load only what training could not bring back: the buffers that are no moving statistics."""
+    state = module.state_dict(keep_vars=True)
+    buffers = (key for key, tensor in state.items() if not isinstance(tensor, Parameter))
+    load_weights(module, path, [key for key in buffers if not _STATISTIC.search(key)])
 
 
 @has_side_effect

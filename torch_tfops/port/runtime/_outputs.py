@@ -1,4 +1,4 @@
-"""Carries the names of a model's outputs into an ONNX export."""
+"""A model's outputs: their layout, and their names in an ONNX export."""
 
 import re
 
@@ -7,6 +7,11 @@ from torch import Tensor
 
 from ..._function import in_onnx_export
 from ..._library import LIBRARY
+
+
+def channels_first(tensor: Tensor) -> Tensor:
+    """NCHW from NHWC. A tensor of another rank stays as it is."""
+    return tensor.permute(0, 3, 1, 2).contiguous() if tensor.ndim == 4 else tensor
 
 
 def output(tensor: Tensor, name: str) -> Tensor:

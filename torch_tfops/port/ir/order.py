@@ -1,0 +1,106 @@
+"""Walks over a graph: what comes before an op, what after, and in which order they run."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from .._errors import PortError
+from .graph import Op, Region, Value, origin
+
+
+def ancestors(ops: Iterable[Op]) -> list[Op]:
+    """These ops, and all that TensorFlow would run before them."""
+    found = list(dict.fromkeys(ops))
+    seen = set(found)
+    for op in found:
+        for earlier in (*(value.op for value in op.inputs), *op.controls):
+            if earlier not in seen:
+                seen.add(earlier)
+                found.append(earlier)
+    return found
+
+
+def downstream(sources: Iterable[Op], given: Collection[Value] = ()) -> set[Op]:
+    """These ops, and all that is computed from them by way of no ``given`` value."""
+    reached = set(sources)
+    waiting = list(reached)
+    while waiting:
+        values = (value for value in waiting.pop().outputs.values() if value not in given)
+        new = {user for value in values for user in value.users} - reached
+        reached |= new
+        waiting += new
+    return reached
+
+
+def ordered(
+    results: Iterable[Value], given: Collection[Value], must_run: Callable[[Op, bool], bool]
+) -> list[Op]:
+    """What the results need when some values are given, with each op after its inputs.
+
+    What is only waited for is left out unless ``must_run`` says otherwise. That is also told
+    whether the op is a control input itself, or only comes before one.
+    """
+
+    def needs(op: Op, computed: bool) -> Iterator[tuple[Op, bool]]:
+        for control in op.controls:
+            yield control, must_run(control, True)
+        for position, value in enumerate(op.inputs):
+            # An assertion's other inputs are only its message.
+            is_read = computed and not (position and op.kind == "Assert")
+            if value not in given:
+                yield value.op, is_read or must_run(value.op, False)
+
+    order: list[Op] = []
+    finished: dict[tuple[Op, bool], bool] = {}
+    roots = ((value.op, True) for value in results if value not in given)
+    stack: list[tuple[Any, Iterator[tuple[Op, bool]]]] = [(None, roots)]
+    while stack:
+        visit, waiting = stack[-1]
+        if (need := next(waiting, None)) is None:
+            stack.pop()
+            finished[visit] = True
+            if visit and visit[1]:
+                order.append(visit[0])
+        elif need not in finished:
+            finished[need] = False
+            stack.append((need, needs(*need)))
+        # A loop in TF1's form passes through NextIteration, and is reported as control flow.
+        elif not finished[need] and not any("NextIteration" in o.kind for o in _path(stack, need)):
+            raise PortError(f"the graph has a cycle through {need[0].name!r}")
+    return order
+
+
+def _path(stack: Sequence[tuple[Any, Any]], start: tuple[Op, bool]) -> Iterator[Op]:
+    """The ops from the top of the stack back to ``start``."""
+    for visit, _ in reversed(stack):
+        yield visit[0]
+        if visit == start:
+            return
+
+
+def extract(
+    order: Sequence[Op], given: Mapping[Value, Mapping[str, Any]], results: Iterable[Value]
+) -> Region:
+    """Copies ops into a region, which passes may change. Its order stands for their controls.
+
+    Each given value becomes an argument, made by a placeholder with those attributes.
+    """
+    arguments = {
+        value: Op(value.name, "Placeholder", attrs, value.op.scope).output()
+        for value, attrs in given.items()
+    }
+    copies = {op: dataclasses.replace(op, inputs=[], controls=[], outputs={}) for op in order}
+
+    def copied(value: Value) -> Value:
+        return arguments.get(value) or copies[value.op].output(value.index)
+
+    for op, copy in copies.items():
+        inputs = op.inputs
+        if op.kind == "Assert":
+            constants = filter(None, (origin(value).constant for value in inputs[1:]))
+            message = b" ".join(text for c in constants for text in c.texts).decode(
+                errors="replace"
+            )
+            copy.attrs, inputs = {"_message": message, **op.attrs}, inputs[:1]
+        copy.set_inputs(map(copied, inputs))
+    return Region(list(arguments.values()), list(copies.values()), map(copied, results))

@@ -1,0 +1,46 @@
+"""Rewrites of a region whose ops are all known to convert. Each keeps the region's values."""
+
+from ..ir import Op, Region
+from ..ir.effects import CHECKS
+from .activations import fuse_gelu, fuse_swish
+from .context import Context, Pass
+from .convolutions import join_dilations, recognize_convolutions
+from .layers import absorb_activations, absorb_biases, recognize_embeddings, recognize_prelu
+from .normalization import recognize_batch_norms, recognize_other_norms
+from .products import recognize_dense
+from .scopes import name_layers
+from .simplify import fold_constants, infer_shapes, remove_identities, trust_swish
+
+__all__ = ["FINDING_LAYERS", "SIMPLIFYING", "Context", "run"]
+
+# After these, the ops are still TensorFlow's.
+SIMPLIFYING: list[Pass] = [
+    trust_swish,
+    fold_constants,
+    remove_identities,
+    join_dilations,
+    infer_shapes,
+]
+FINDING_LAYERS: list[Pass] = [
+    fuse_swish,
+    fuse_gelu,
+    recognize_batch_norms,
+    recognize_other_norms,
+    recognize_convolutions,
+    recognize_dense,
+    recognize_embeddings,
+    recognize_prelu,
+    absorb_biases,
+    absorb_activations,
+    name_layers,
+]
+
+
+def run(passes: list[Pass], region: Region, context: Context) -> None:
+    for rewrite in passes:
+        rewrite(region, context)
+        region.remove_unused(_must_stay)
+
+
+def _must_stay(op: Op) -> bool:
+    return op.kind in CHECKS or op.is_opaque
