@@ -10,6 +10,7 @@ import tensorflow as tf
 import torch
 
 from torch_tfops import port
+from torch_tfops.port.converters.node import CONVERTERS
 
 v1 = tf.compat.v1
 
@@ -113,3 +114,11 @@ def _check_gradients(session, feeds, outputs, tensors, results):
                 expected = session.run(tf.convert_to_tensor(gradient), feeds)
                 ours = torch.zeros_like(tensor) if tensor.grad is None else tensor.grad
                 torch.testing.assert_close(ours, torch.tensor(expected), rtol=1e-4, atol=2e-5)
+
+
+def converters_tested_together():
+    """Those that make sense only with others, and so are tested in files of their own."""
+    homes = {
+        op: converter.convert.__module__.rpartition(".")[2] for op, converter in CONVERTERS.items()
+    }
+    return {op for op, home in homes.items() if home in ("eight_bit", "lists", "state")}

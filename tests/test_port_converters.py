@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 import torch
 from graph_cases import CASES, FILTER, IMAGES, PADS, WITH_GRADIENTS, X, asserted
-from graphs import check_graph, save_graph, v1
+from graphs import check_graph, converters_tested_together, save_graph, v1
 from tensorflow.python.tools import optimize_for_inference_lib
 
 from torch_tfops import port
@@ -34,7 +34,7 @@ def test_every_converter_has_a_case(tmp_path):
         tested |= {operation.type for operation in graph.get_operations()}
     # These are in the SavedModels of test_port_files.py.
     variables = {"VarHandleOp", "VariableV2", "Variable", "ReadVariableOp", "ResourceGather"}
-    assert set(CONVERTERS) - tested == variables
+    assert set(CONVERTERS) - tested - converters_tested_together() <= variables
 
 
 ENDS = st.none() | st.integers(-7, 7)

@@ -20,6 +20,7 @@ from edge_differences import (
     Seen,
     allowed_to_differ,
 )
+from graphs import converters_tested_together
 
 import torch_tfops.port.converters  # noqa: F401
 from torch_tfops import port
@@ -29,6 +30,7 @@ from torch_tfops.port.converters.node import CONVERTERS
 # test_port_converters.py have the rest.
 NOT_FUNCTIONS = {"Assert", "Const", "NoOp"}
 NOT_FUNCTIONS |= {"ReadVariableOp", "ResourceGather", "VarHandleOp", "Variable", "VariableV2"}
+NOT_FUNCTIONS |= converters_tested_together()
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about NaN.
 

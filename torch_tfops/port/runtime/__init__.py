@@ -5,6 +5,7 @@ Written-out models import this, so it needs nothing but torch, and its names are
 
 from torch import fx
 
+from . import _control, _eight_bit
 from ._arrays import (
     band_part,
     cumsum,
@@ -24,6 +25,8 @@ from ._arrays import (
     top_k,
     unstack,
 )
+from ._control import *  # noqa: F403
+from ._eight_bit import *  # noqa: F403
 from ._elementwise import (
     clip,
     div_no_nan,
@@ -114,6 +117,8 @@ __all__ = [
     "xdivy",
     "xlogy",
 ]
+__all__ += _control.__all__
+__all__ += _eight_bit.__all__
 
 # These branch on their arguments, so `symbolic_trace` of written-out source records them whole.
 for _name in __all__:

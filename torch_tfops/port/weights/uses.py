@@ -14,6 +14,7 @@ KERNEL_INPUTS: dict[str, Collection[int]] = {
 }
 _HANDED_ON = (
     *IDENTITIES,
+    *("Enter", "RefEnter", "Switch", "RefSwitch"),
     *("Cast", "Neg", "Reshape", "Squeeze", "ExpandDims", "Transpose", "Tile", "BroadcastTo"),
     *("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FakeQuantWithMinMaxArgs"),
 )
@@ -25,7 +26,7 @@ def uses(stored: Op) -> Iterator[tuple[Op, int]]:
     for value in values:
         for user, position in value.uses:
             if user.kind in _HANDED_ON and position == 0:
-                values.append(user.output())
+                values += user.outputs.values()
             else:
                 yield user, position
 

@@ -1,0 +1,1 @@
+"""Variables that change as the model runs."""

@@ -1,0 +1,3 @@
+"""Branches, loops, lists and state."""
+
+__all__: list[str] = []

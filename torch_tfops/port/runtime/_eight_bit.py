@@ -1,0 +1,3 @@
+"""The eight-bit ops."""
+
+__all__: list[str] = []
