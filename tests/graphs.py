@@ -111,7 +111,9 @@ def _check_gradients(session, feeds, outputs, tensors, results):
         for placeholder, tensor in zip(feeds, tensors, strict=True):
             if tensor.requires_grad:
                 (gradient,) = tf.gradients(total, placeholder, unconnected_gradients="zero")
-                expected = session.run(tf.convert_to_tensor(gradient), feeds)
+                gradient = tf.convert_to_tensor(gradient)
+                with v1.Session() as fresh:  # A TF2 loop gets more outputs for its gradient.
+                    expected = fresh.run(gradient, feeds)
                 ours = torch.zeros_like(tensor) if tensor.grad is None else tensor.grad
                 torch.testing.assert_close(ours, torch.tensor(expected), rtol=1e-4, atol=2e-5)
 

@@ -1,5 +1,6 @@
 """One layer for each op. Layers check their arguments when they are built."""
 
+from ._basic_cells import BasicGRU, BasicLSTM, BasicRNN
 from ._convolution import (
     Conv1D,
     Conv1DTranspose,
@@ -16,6 +17,7 @@ from ._group_normalization import GroupNormalization, LayerNormalization
 from ._normalization import BatchNormalization
 from ._prelu import PReLU
 from ._projection import Projection
+from ._recurrent import GRU, LSTM, SimpleRNN
 from ._resize import (
     FakeQuantizedResizeBilinear,
     QuantizedResizeBilinear,
@@ -41,9 +43,14 @@ from ._volumes import AvgPool1D, AvgPool3D, ExtractVolumePatches, MaxPool1D, Max
 from ._windows import ExtractGlimpse, ExtractImagePatches, MaxPool
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "AvgPool",
     "AvgPool1D",
     "AvgPool3D",
+    "BasicGRU",
+    "BasicLSTM",
+    "BasicRNN",
     "BatchNormalization",
     "BatchToSpaceND",
     "CombineImagePatches",
@@ -80,6 +87,7 @@ __all__ = [
     "ResizeBicubic",
     "ResizeBilinear",
     "ResizeNearestNeighbor",
+    "SimpleRNN",
     "SpaceToBatchND",
     "SpaceToDepth",
 ]

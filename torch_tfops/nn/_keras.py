@@ -59,6 +59,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "exponential": torch.exp,
     "gelu": F.gelu,
     **dict.fromkeys(["hard_silu", "hard_swish"], F.hardswish),
+    "keras2_hard_sigmoid": lambda input: (input * 0.2 + 0.5).clamp(0, 1),
+    "keras3_hard_sigmoid": lambda input: F.relu6(input + 3) / 6,
     "leaky_relu": functools.partial(F.leaky_relu, negative_slope=0.2),
     "log_softmax": functools.partial(torch.log_softmax, dim=-1),
     "mish": F.mish,
@@ -89,7 +91,7 @@ def parse_activation(op: str, value: Any) -> Named | None:
     if isinstance(value, str) and value.lower() == "hard_sigmoid":
         raise ValueError(
             f"{op}: the activation hard_sigmoid is x / 6 + 0.5 in Keras 3 and 0.2 * x + 0.5 before "
-            "it, so pass a function: the first is torch.nn.functional.hardsigmoid"
+            "it, so pass keras3_hard_sigmoid or keras2_hard_sigmoid"
         )
     name = choice(op, "activation", value, ("linear", *ACTIVATIONS))
     return None if name == "linear" else name

@@ -19,6 +19,7 @@ class BatchNormalization(Layer):
     """Normalize each channel of a tensor of any rank, as Keras's layer does.
 
     In training it uses the batch's mean and variance, and after ``eval()`` their moving averages.
+    A call may also say which, by ``training=``.
 
     Args:
         in_channels: The size of ``axis``. Without it, the first input settles it.
@@ -137,12 +138,13 @@ class BatchNormalization(Layer):
             self._build(len(vector))
         super()._load_from_state_dict(state, prefix, *args)
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor, training: bool | None = None) -> Tensor:
         if self.in_channels is None:
             self._build(int(channels_of(input, self.axis)))
         weights = self.gamma, self.beta, self.moving_mean, self.moving_variance
+        training = self.training if training is None else training
         follows_mode = self.statistics is None and self.trainable
-        training = self.statistics == "batch" or (follows_mode and self.training)
+        training = self.statistics == "batch" or (follows_mode and training)
         return batch_norm(
             input, *weights, self.axis, training, self.momentum, self.epsilon, self.unbiased
         )

@@ -8,8 +8,8 @@ from torch.nn import Module, Parameter
 
 from . import _layers
 from ._errors import PortError
-from ._model import Block, Model, Recorded
-from ._names import parent
+from ._model import Block, Body, Model, Recorded
+from ._names import BODIES, parent
 from .converters.builder import Builder
 from .converters.recorder import Recorder
 from .ir import Layer, Stored
@@ -77,4 +77,10 @@ def _install(recorder: Recorder, module: Recorded) -> None:
     for key, stored in recorder.stored.items():
         if not stored.slot:
             add_buffer(module, key, stored.tensor, persistent=False)
+    for name, inner in recorder.bodies.items():
+        if not hasattr(module, BODIES):
+            module.add_module(BODIES, Scope())
+        module.set_submodule(name, body := Body())
+        body.belong_to(module)
+        body.graph = inner.graph
     module.graph = recorder.graph

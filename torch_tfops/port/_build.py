@@ -5,6 +5,7 @@ value of every weight. The passes then rewrite them into layers, which are conve
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -28,7 +29,10 @@ from .converters.operands import is_literal
 from .converters.recorder import Recorder, labeled
 from .converters.values import Several, Sizes
 from .ir import Op, Slot, Stored, Value, is_sizes
+from .ir.draws import fix_draws
+from .ir.flags import FLAG
 from .ir.order import ancestors
+from .ir.state import make_reads_explicit
 from .weights.keys import in_listed_order
 
 # What the written-out source and fx's own code use.
@@ -37,11 +41,19 @@ _RESERVED_NAMES |= {"getattr", "slice", "len", "sum", "all", "any", "isinstance"
 
 
 class Conversion:
-    """Without ``fill``, the model is only for looking at: its weights may be meta tensors."""
+    """Without ``fill``, the model is only for looking at: its weights may be meta tensors.
 
-    def __init__(self, opened: OpenedModel, slots: dict[str, Slot], *, fill: bool = True) -> None:
+    Without ``draws``, its random numbers are constants.
+    """
+
+    def __init__(
+        self, opened: OpenedModel, slots: dict[str, Slot], *, fill: bool = True, draws: bool = True
+    ) -> None:
         self.opened, self.slots, self.fill = opened, slots, fill
         self.region = opened.cut()
+        if not draws:
+            fix_draws(self.region)
+        self._state = {self._variable_name(op) for op in make_reads_explicit(self.region)}
         self._variables: dict[str, Stored] = {}
         self._decoders: dict[str, Model] = {}
         self._evaluated_bytes = 0
@@ -58,8 +70,7 @@ class Conversion:
             if not op.constant:
                 raise NotImplementedError("its value is not a tensor of a supported type")
             return self._stored(op.name, op.constant.read(self.fill))
-        variables = self.opened.program.variables
-        if not variables or not (name := variables.first_nodes.get(self.opened.graph.ops[op.name])):
+        if not (name := self._variable_name(op)):
             raise NotImplementedError(
                 "it has no saved value: freeze the graph, or save a SavedModel"
             )
@@ -68,9 +79,13 @@ class Conversion:
             self._variables[name] = self._stored(name, tensor)
         return self._variables[name]
 
+    def _variable_name(self, op: Op) -> str | None:
+        variables = self.opened.program.variables
+        return variables.first_nodes.get(self.opened.graph.ops[op.name]) if variables else None
+
     def _stored(self, name: str, tensor: Tensor) -> Stored:
         if slot := self.slots.get(name):
-            slot.trainable &= tensor.is_floating_point()
+            slot.trainable &= tensor.is_floating_point() and name not in self._state
         return Stored(name, tensor, slot)
 
     def _decoded(self, op: Op, result: Any) -> Any:
@@ -111,7 +126,8 @@ class Conversion:
 
     def _note_results(self) -> None:
         """Tells the passes which values turned out to be stored tensors, and which sizes."""
-        for op, results in self._trial.recorder.results.items():
+        recorders = self._trial.recorder, *self._trial.recorder.bodies.values()
+        for op, results in (pair for recorder in recorders for pair in recorder.results.items()):
             for index, result in enumerate(() if isinstance(results, Several) else results or ()):
                 if index in op.outputs:
                     op.outputs[index].stored = _as_stored(op, result)
@@ -121,7 +137,8 @@ class Conversion:
         """Runs the passes. Gives each input's limits, and whether it is NCHW in the graph."""
         self._note_results()
         slots = [stored.slot for stored in self.weights if stored.slot]
-        context, region = passes.Context(self.opened.graph, slots, momentum), self.region
+        has_flag = any(FLAG in value.op.attrs for value in self.region.arguments)
+        context, region = passes.Context(self.opened.graph, slots, momentum, has_flag), self.region
         try:
             passes.run(passes.SIMPLIFYING, region, context)
             inputs = zip(
@@ -142,10 +159,17 @@ class Conversion:
         """``momentum`` is batch norm's. None leaves batch norm as the graph has it."""
         described, builder = self.rewrite(momentum), Builder(Recorder(self._read_stored))
         recorder, opened, inputs = builder.recorder, self.opened, []
-        arguments = zip(recorder.add_arguments(self._argument_names()), described, strict=True)
+        arguments = zip(
+            recorder.add_arguments(self._argument_names(), self._optional()), described, strict=True
+        )
         for (name, _), value, (given, (options, is_planar)) in zip(
             opened.inputs, self.region.arguments, arguments, strict=True
         ):
+            if FLAG in value.op.attrs:
+                inputs.append(
+                    recorder.call(runtime.training_flag, given, recorder.attribute("training"))
+                )
+                continue
             node = Node(recorder, value.op)
             dtype = node.model_dtype("dtype") if "dtype" in value.op.attrs else None
             if channels_first and not is_planar and 4 in options.get("ranks", [4]):
@@ -167,12 +191,21 @@ class Conversion:
             raise corrupt_or_bug("converting the layers", ValueError(recorder.problems[0]))
 
         model = assemble(builder, self.weights)
-        model.input_names = [name for name, _ in opened.inputs]
+        names = [name for name, _ in opened.inputs]
+        model.input_names = names[: opened.named_inputs]
+        changing = (stored for stored in self.weights if stored.name in self._state)
+        model._initial_state = {s.slot.key: s.tensor.clone() for s in changing if s.slot}
         model.output_names = [name for name, _ in opened.outputs]
         model._decoders = self._decoders
         model._renamed = {s.plain_key: s.key for s in self.slots.values() if s.key != s.plain_key}
-        model.accept_input_names()
+        model.accept_input_names(names[opened.named_inputs :])
         return model
+
+    def _optional(self) -> int:
+        """How many training flags end the arguments."""
+        return len(
+            list(itertools.takewhile(lambda v: FLAG in v.op.attrs, self.region.arguments[::-1]))
+        )
 
     def _argument_names(self) -> list[str]:
         names = (name.removesuffix(":0").removeprefix(v.op.scope) for name, v in self.opened.inputs)

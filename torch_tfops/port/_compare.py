@@ -1,6 +1,7 @@
 """`compare`."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,9 +13,20 @@ from ._build import Conversion
 from ._errors import printable
 from ._load import check_supported, open_model
 from ._model import Recorded
-from ._opened import Names, PathLike
-from .ir import Op
+from ._opened import Names, OpenedModel, PathLike
+from .converters.node import CONVERTERS
+from .ir import Frame, Op, Region, Value
+from .ir.control import LOOP_VARIABLE
+from .ir.draws import is_random
+from .ir.order import downstream
+from .ir.switches import TF1_KINDS
+from .runtime._lists import TensorList
 from .weights import plan_slots
+
+_HARMLESS = re.compile(
+    rf"(Ref)?({'|'.join(TF1_KINDS)}|Identity)|{LOOP_VARIABLE}|Optional\w+|StringFormat"
+)
+_KINDS = {"Exit": "While", "Merge": "If"}  # What TF1's ops stand for.
 
 
 class Difference(NamedTuple):
@@ -55,7 +67,8 @@ def compare(
     """Run a model here and in TensorFlow, and find the first node that differs.
 
     Each node is given TensorFlow's values as its inputs, so that rounding does not build up and
-    the node that is reported is the cause.
+    the node that is reported is the cause. A branch or a loop counts as one node, and random
+    numbers are constants in both.
 
     Args:
         inputs: A tensor or an array for each input's name. The others are as in `load`.
@@ -64,24 +77,28 @@ def compare(
     if not isinstance(inputs, Mapping):
         raise TypeError(f"compare: inputs maps names to values, got a {type(inputs).__name__}")
     opened = open_model(path, list(inputs), outputs, signature)
-    conversion = Conversion(opened, plan_slots(opened.program))
+    conversion = Conversion(opened, plan_slots(opened.program), draws=False)
     check_supported(conversion)
+    uncomparable = _with_draws(conversion.region)
     model, graph = conversion.model(), opened.graph
-    values = [_on_cpu(value) for value in inputs.values()]
+    values = [*map(_on_cpu, inputs.values()), *[False] * (len(opened.inputs) - len(inputs))]
     dtypes = (argument.op.dtype for argument in conversion.region.arguments)
     given = dict(zip((v for _, v in opened.inputs), zip(values, dtypes, strict=True), strict=True))
     with torch.no_grad():
-        results = model(*values)
-        wanted = [*map(graph.value, _labels(model)), *(value for _, value in opened.outputs)]
-        found = opened.program.reference(opened.needed(), given, wanted)
+        results = (survey := _NodeByNode(model, None, {})).run(*values)
+        wanted = [value for value in map(graph.value, survey.errors) if _can_fetch(value)]
+        wanted += [value for _, value in opened.outputs]
+        found = opened.program.reference(_safe_to_run(opened), given, wanted)
         expected = {value.name: tensor for value, tensor in found.items()}
-        checker = _NodeByNode(model, expected, {})
-        checker.run(*values)
+        model.reset_state()
+        (checker := _NodeByNode(model, expected, {})).run(*values)
 
     differences = [
-        Difference(tensor.removesuffix(":0"), op.kind, error)
+        Difference(
+            tensor.removesuffix(":0"), _KINDS.get(kind := graph.value(tensor).op.kind, kind), error
+        )
         for tensor, error in checker.errors.items()
-        if not error <= tolerance and not _is_random(op := graph.value(tensor).op)
+        if not error <= tolerance and tensor not in uncomparable
     ]
     ours = results if isinstance(results, tuple) else (results,)
     output_errors = {
@@ -97,18 +114,33 @@ def _on_cpu(value: Any) -> Any:
     return value.detach().cpu() if isinstance(value, Tensor) else value
 
 
-def _labels(module: Recorded) -> Iterator[str]:
-    """The tensors of TensorFlow's that a model computes or holds, in the order that it runs."""
-    for node in module.graph.nodes:
-        called = module.get_submodule(node.target) if node.op == "call_module" else None
-        yield from _labels(called) if isinstance(called, Recorded) else ()
-        yield from node.meta.get("weights", {}).values()
-        if "tensorflow" in node.meta:
-            yield node.meta["tensorflow"]
+def _with_draws(region: Region) -> set[str]:
+    """The tensors that are still random: those of ops that draw, or whose frames do."""
+    frames: set[Frame | None] = set()
+    names = set()
+    for op in region.ops:
+        if is_random(op) or not frames.isdisjoint(op.frames):
+            frames.add(op.frame)
+            names |= {value.name for value in op.outputs.values()}
+    return names
 
 
-def _is_random(op: Op) -> bool:
-    return op.kind.startswith("ExtractGlimpse") and op.attrs.get("noise") != "zero"
+def _can_fetch(value: Value) -> bool:
+    """TensorFlow has no value for a constant outside the branch or loop that it is in."""
+    return not value.op.frame and not (value.op.kind == "Const" and value.op.controls)
+
+
+def _safe_to_run(opened: OpenedModel) -> list[Op]:
+    """The ops that have a converter, as do all before them and all in their frames."""
+    graph, given = opened.graph, {value for _, value in opened.inputs}
+    unknown = []
+    for op in graph.ops.values():
+        if op.kind not in CONVERTERS and not op.frames and not _HARMLESS.fullmatch(op.kind):
+            unknown.append(op)
+            while op.frame:
+                unknown.append(op := graph.ops[op.frame.owner])
+    unsafe = downstream(unknown, given)
+    return [op for op in graph.ops.values() if op not in unsafe]
 
 
 def relative_error(actual: Tensor, expected: Tensor, least: float = 0) -> float:
@@ -128,8 +160,10 @@ def _magnitude(tensor: Tensor) -> float:
 
 
 class _NodeByNode(fx.Interpreter):
+    """Without ``expected``, it only notes which of TensorFlow's tensors the model has."""
+
     def __init__(
-        self, model: Recorded, expected: dict[str, Tensor], errors: dict[str, float]
+        self, model: Recorded, expected: dict[str, Tensor] | None, errors: dict[str, float]
     ) -> None:
         super().__init__(model)
         self.expected, self.errors = expected, errors
@@ -137,21 +171,34 @@ class _NodeByNode(fx.Interpreter):
     def call_module(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(module := self.fetch_attr(target), Recorded):
             return _NodeByNode(module, self.expected, self.errors).run(*args)
-        return module(*args)
+        return module(*args, **kwargs)
 
     def run_node(self, n: fx.Node) -> Any:
         for role, name in n.meta.get("weights", {}).items():
-            weight = getattr(self.fetch_attr(str(n.target)), role)
-            self.errors[name] = relative_error(weight, self.expected[name])
+            self._check(name, getattr(self.fetch_attr(str(n.target)), role))
         result = super().run_node(n)
-        if (tensor := n.meta.get("tensorflow")) not in self.expected:
+        if not (name := n.meta.get("tensorflow")) or isinstance(result, TensorList):
             return result
-        expected = self.expected[tensor]
         # Where a sum cancels, what is left of it is the rounding of its terms.
         terms = self.env[n.all_input_nodes[0]] if n.target is runtime.reduce else None
         least = 0 if terms is None or not terms.is_floating_point() else _magnitude(terms) / 10
+        expected = self._check(name, result, least)
+        return (
+            result
+            if expected is None or (n.op == "get_attr" and self._is_state(result))
+            else expected
+        )
+
+    def _is_state(self, tensor: Tensor) -> bool:
+        keys = getattr(self.module, "_initial_state", ())
+        return any(self.module.get_buffer(key) is tensor for key in keys)
+
+    def _check(self, name: str, result: Any, least: float = 0) -> Tensor | None:
+        """Gives TensorFlow's value if that is to be used instead."""
+        if self.expected is None or (expected := self.expected.get(name)) is None:
+            self.errors |= {name: 0.0} if self.expected is None else {}
+            return None
         error = relative_error(torch.as_tensor(result), expected, least)
-        self.errors.setdefault(tensor, error)  # A block's result has been met inside it.
-        if not isinstance(result, Tensor) or result.shape != expected.shape or error == 0:
-            return result
-        return expected.to(result.dtype)
+        self.errors.setdefault(name, error)  # A block's result has been met inside it.
+        is_alike = isinstance(result, Tensor) and result.shape == expected.shape
+        return expected.to(result.dtype) if is_alike and error else None

@@ -4,7 +4,8 @@ import heapq
 from collections.abc import Mapping
 from typing import Any
 
-from .ir import Dim, Op, Region, Value, shapes
+from .ir import Dim, Op, Region, Value
+from .ir.control_shapes import infer
 from .ir.kinds import BROADCASTING, SHAPE_KEEPING
 from .ir.sizes import MisfitError, Probe, declared
 
@@ -53,7 +54,7 @@ def _fits(argument: Value, shape: list[Any], places: Mapping[Op, int], region: R
                 break
             op = region.ops[heapq.heappop(waiting)]
             known |= {value: (value.shape, value.content) for value in op.outputs.values()}
-            shapes.infer(op)
+            infer(op)
             users = (user for value in op.outputs.values() for user in value.users)
             for place in {places[user] for user in users if user in places} - seen:
                 seen.add(place)

@@ -63,7 +63,7 @@ class _Names:
             if not (conversion := Conversion(whole, slots, fill=False)).problems:
                 conversion.rewrite()
                 for op in conversion.region.walk():
-                    if isinstance(op.lowered, Layer):
+                    if isinstance(op.lowered, Layer) and op.output().name:
                         self.layers[op.lowered.path].append(graph.value(op.output().name))
         self._fed = downstream(op for op in graph.ops.values() if op.kind == "Placeholder")
         self.weights: dict[str, list[Op]] = collections.defaultdict(list)

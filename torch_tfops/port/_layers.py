@@ -34,7 +34,8 @@ class Ported(Module):
         """The borrowed ones too. A model lists them once, under their holder."""
         yield from super().named_parameters(prefix, recurse, remove_duplicate)
         for name, (holder, _) in self.__dict__.get("_places", {}).items():
-            if holder is not None and isinstance(weight := getattr(self, name), Parameter):
+            is_outside = holder is not None and not (recurse and holder in self.modules())
+            if is_outside and isinstance(weight := getattr(self, name), Parameter):
                 yield f"{prefix}.{name}" if prefix else name, weight
 
     def reset_parameters(self) -> None:
@@ -79,3 +80,21 @@ class PReLU(Ported, nn.PReLU): ...
 
 
 class Projection(Ported, nn.Projection): ...
+
+
+class BasicGRU(Ported, nn.BasicGRU): ...
+
+
+class BasicLSTM(Ported, nn.BasicLSTM): ...
+
+
+class BasicRNN(Ported, nn.BasicRNN): ...
+
+
+class GRU(Ported, nn.GRU): ...
+
+
+class LSTM(Ported, nn.LSTM): ...
+
+
+class SimpleRNN(Ported, nn.SimpleRNN): ...

@@ -1,7 +1,7 @@
 """The module that `load` returns."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, cast
@@ -10,6 +10,8 @@ import torch
 from torch import fx
 
 from .._stored import make_contiguous
+from ._names import BODIES, OWNER
+from .runtime import assign
 from .runtime._module import Scope, keep_contiguous
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
@@ -50,6 +52,10 @@ class Recorded(fx.GraphModule):
         tracer: Any = next(input.tracer for input in inputs if isinstance(input, fx.Proxy))
         path = tracer.path_of_module(self)
         values = dict(zip(self.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        for name, _ in self.named_parameters() if hasattr(self, BODIES) else ():
+            tracer.create_proxy(
+                "get_attr", f"{path}.{name}" if path else name, (), {}
+            )  # Bodies read it.
         for node in self.graph.nodes:
             args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
             if node.op == "output":
@@ -83,6 +89,13 @@ class Block(Recorded):
     """The layer for one of TensorFlow's scopes that no class of ``torch_tfops.nn`` computes."""
 
 
+class Body(Recorded):
+    """A branch, or a loop's condition or body. It uses the layers and weights of its ``_owner``."""
+
+    def belong_to(self, owner: Recorded) -> None:
+        self.__dict__[OWNER] = owner  # As a child, the owner would contain itself.
+
+
 class Model(Recorded):
     """A ported model. ``input_names`` and ``output_names`` say what it takes and returns."""
 
@@ -91,12 +104,18 @@ class Model(Recorded):
     # For each weight that the file has as codes: a model, without values, that decodes them.
     _decoders: "Mapping[str, Model]" = _NONE
     _renamed: Mapping[str, str] = _NONE  # The key of each weight that was stored under another.
+    _initial_state: Mapping[str, torch.Tensor] = _NONE  # Of the buffers that calls change.
 
-    def accept_input_names(self) -> None:
+    def reset_state(self) -> None:
+        """Give the variables that change as the model runs the values that the file has."""
+        for key, value in self._initial_state.items():
+            assign(self.get_buffer(key), value)
+
+    def accept_input_names(self, flags: Sequence[str] = ()) -> None:
         """Lets a name that is no identifier, such as ``inputs/image``, be a keyword argument."""
         arguments = [node.target for node in self.graph.find_nodes(op="placeholder")]
-        self._arguments = dict(zip(self.input_names, arguments, strict=True))
-        if arguments != self.input_names:
+        self._arguments = dict(zip([*self.input_names, *flags], arguments, strict=True))
+        if arguments != list(self._arguments):
             self.register_forward_pre_hook(_rename_keywords, with_kwargs=True)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:

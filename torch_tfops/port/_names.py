@@ -21,6 +21,9 @@ _ATTRIBUTES = """
     zero_grad
     constants floats
 """
+# No key starts with an underscore and a letter.
+BODIES = "_bodies"  # Where a module keeps its branches and loops' bodies.
+OWNER = "_owner"  # How those find the module.
 RESERVED = frozenset(_ATTRIBUTES.split())
 RESERVED_AT_TOP = RESERVED | {"input_names", "output_names"}
 

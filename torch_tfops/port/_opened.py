@@ -1,11 +1,10 @@
 """A model file, opened and cut to the inputs and outputs that were asked for."""
 
 import copy
-import functools
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from . import readers
 from ._ends import loose_ends
@@ -14,8 +13,9 @@ from ._input_types import input_attributes
 from .converters.node import CONVERTERS, is_built_in, output_names
 from .converters.unsupported import why_unordered
 from .ir import Op, Region, Value
-from .ir.effects import has_effect
-from .ir.order import downstream, extract, ordered
+from .ir.flags import FLAG, is_optional, is_training_flag
+from .ir.order import downstream
+from .ir.structure import structured
 from .ir.types import element_count
 
 MAX_CONSTANT_BYTES = 2**31  # For all of a graph's constants together, as for its file.
@@ -83,6 +83,8 @@ class OpenedModel:
         if inputs is None:
             inputs = self._default_inputs(known_inputs)
         self.inputs = self._find("inputs", inputs, known_inputs)
+        self.named_inputs = len(self.inputs)  # The others are training flags, which are optional.
+        self.inputs += self._flags_in_use()
         if len({value for _, value in self.inputs}) < len(self.inputs):
             raise PortError(f"inputs names a tensor twice: {inputs}")
 
@@ -100,45 +102,54 @@ class OpenedModel:
         return twin
 
     def needed(self) -> list[Op]:
-        """What the outputs need, in order, when the inputs are given."""
-        given, skipped = {value for _, value in self.inputs}, set[Op]()
-        if given:  # The checks on other inputs are cut off.
-            others = [op for op in self._placeholders() if op.output() not in given]
-            skipped = downstream(others, given)
-        elif not self.runs_init_op and (variables := self.program.variables):
-            # Each of the init op's assignments is done apart, so none waits for the others.
-            skipped = {op for ops in variables.initializers.values() for op in ops}
-        return self._ordered(given, skipped)
+        """What the outputs need of the file's ops, when the inputs are given."""
+        names = dict.fromkeys(op.name for op in self._between(self._arguments()).ops)
+        return [self.graph.ops[name] for name in names]
 
     def cut(self) -> Region:
         """A copy of what lies between the inputs and the outputs."""
-        order = self.needed()
-        if missing := [op for op in order if op.kind == "Placeholder"]:
-            names, given = [op.name for op in missing], {value.op for _, value in self.inputs}
-            if not given.isdisjoint(missing):
+        region = self._between(self._arguments())
+        if names := [op.name for op in region.ops if op.kind == "Placeholder"]:
+            if any(value.op.name in names for _, value in self.inputs):
                 raise PortError(f"one of {names} lacks an output that is used: the file is corrupt")
             raise PortError(f"these outputs also need the inputs {names}")
-        _check_constant_bytes(order)
-        arguments = {value: input_attributes(value) for _, value in self.inputs}
-        region = extract(order, arguments, (value for _, value in self.outputs))
-        users = {
-            kind for kind in {op.kind for op in order} & CONVERTERS.keys() if not is_built_in(kind)
-        }
+        _check_constant_bytes(region.ops)
+        kinds = {op.kind for op in region.ops} & CONVERTERS.keys()
+        users = {kind for kind in kinds if not is_built_in(kind)}
         for op in region.ops:
             op.is_opaque = op.kind in users
         return region
 
+    def _arguments(self) -> dict[Value, dict[str, Any]]:
+        return {
+            value: input_attributes(value) | ({FLAG: True} if is_training_flag(value.op) else {})
+            for _, value in self.inputs
+        }
+
     def _placeholders(self) -> list[Op]:
         return [op for op in self.graph.ops.values() if op.kind == "Placeholder"]
 
-    def _ordered(self, given: Collection[Value], skipped: Collection[Op] = ()) -> list[Op]:
-        @functools.cache
-        def must_run(op: Op, is_control: bool) -> bool:
-            # An unknown op that is waited for is surely there for its effect.
-            is_unknown = op.kind not in CONVERTERS and op.kind != "Placeholder"
-            return ((is_control and is_unknown) or has_effect(op)) and op not in skipped
+    def _between(self, given: Mapping[Value, Mapping[str, Any]], *, is_cut: bool = True) -> Region:
+        skipped: Iterable[Op] = ()
+        if given and is_cut:  # The checks on other inputs are cut off.
+            skipped = downstream(
+                (op for op in self._placeholders() if op.output() not in given), given
+            )
+        elif not self.runs_init_op and (variables := self.program.variables):
+            # Each of the init op's assignments is done apart, so none waits for the others.
+            skipped = (op for ops in variables.initializers.values() for op in ops)
+        results = [value for _, value in self.outputs]
+        return structured(results, given, {op.name for op in skipped}, CONVERTERS)
 
-        return ordered((value for _, value in self.outputs), given, must_run)
+    def _flags_in_use(self) -> list[tuple[str, Value]]:
+        given = self._arguments()
+        flags = [op.output() for op in self.graph.ops.values() if is_training_flag(op)]
+        if not (flags := [flag for flag in flags if flag not in given]):
+            return []
+        arguments = self._between(given | {flag: {} for flag in flags}).arguments[len(given) :]
+        return [
+            (flag.op.name, flag) for flag, own in zip(flags, arguments, strict=True) if own.uses
+        ]
 
     def _find(self, argument: str, names: Names, known: dict[str, str]) -> list[tuple[str, Value]]:
         found = []
@@ -148,16 +159,27 @@ class OpenedModel:
                 raise self.graph.not_found(known.get(name, name))
             if len(value.op.unordered_outputs) > 1:
                 raise PortError(f"cannot cut at {name!r}: {why_unordered(value.op)}")
+            if value.op.frame:
+                raise PortError(f"cannot cut at {name!r}: it is inside {value.op.frame.owner!r}")
             found.append((name, value))
         return found
 
     def _default_inputs(self, known: dict[str, str]) -> list[str]:
         """The signature's that the outputs need, and then the other placeholders."""
         declared = self._find("inputs", list(known), known)  # They need not be placeholders.
-        order = set(self._ordered({value for _, value in declared}))
-        results = {value for _, value in self.outputs}
-        named = [key for key, value in declared if value in results or order & {*value.users}]
-        return named + [op.name for op in self._placeholders() if op in order and not op.scope]
+        flags = [
+            op.output()
+            for op in self.graph.ops.values()
+            if is_training_flag(op) and is_optional(op)
+        ]
+        given: dict[Value, dict[str, Any]] = {
+            value: {} for value in (*flags, *(v for _, v in declared))
+        }
+        region = self._between(given, is_cut=False)
+        used = {value for value, own in zip(given, region.arguments, strict=True) if own.uses}
+        reached = {op.name for op in region.ops if op.kind == "Placeholder"}
+        others = [op.name for op in self._placeholders() if op.name in reached and not op.scope]
+        return [key for key, value in declared if value in used] + others
 
 
 def _check_constant_bytes(ops: Sequence[Op]) -> None:

@@ -8,9 +8,10 @@ from torch import Tensor
 from ._errors import PortError
 from ._opened import OpenedModel
 from .ir import Op, Value, Variable, Variables
+from .ir.draws import is_random
 
 _SIGNS = {"Assign": 0, "AssignAdd": 1, "AssignSub": -1}
-_REFUSAL = "the SavedModel's init op {}: such run-time state is out of scope"
+_REFUSAL = "the SavedModel's init op {}: that is not supported"
 
 Evaluate = Callable[[Value, Sequence[int], torch.dtype], Tensor]
 
@@ -44,10 +45,16 @@ def _initializer(name: str, variables: Variables, opened: OpenedModel) -> tuple[
     sign = _SIGNS.get(assignment.kind.removesuffix("VariableOp"))
     if others:
         raise NotImplementedError(_REFUSAL.format("changes it more than once"))
+    if assignment.frame:
+        raise NotImplementedError(_REFUSAL.format("changes it in a branch or a loop"))
     if sign is None or len(assignment.inputs) != 2:
         raise NotImplementedError(_REFUSAL.format(f"changes it with {assignment.kind}"))
     for source in opened.part(assignment.inputs[1]).needed():
         other = variables.first_nodes.get(source)
-        if source.kind == "Placeholder" or (other != name and other in variables.initializers):
+        if (
+            source.kind == "Placeholder"
+            or is_random(source)
+            or (other != name and other in variables.initializers)
+        ):
             raise NotImplementedError(_REFUSAL.format(f"sets it from {source.name}, which varies"))
     return sign, assignment.inputs[1]

@@ -1,6 +1,6 @@
 """What every reader gives, every pass rewrites, and the converters turn into torch."""
 
-from .graph import Call, Graph, Layer, Op, Region, Value, origin, tensor_name
+from .graph import Call, Frame, Graph, Layer, Op, Region, Value, origin, tensor_name
 from .kinds import ADDS, FUSED_BATCH_NORMS, IDENTITIES, VARIABLES
 from .program import Program, Signature, Variable, Variables
 from .types import NO_VALUE, Constant, Dim, DType, Shape, Slot, Stored, is_sizes
@@ -15,6 +15,7 @@ __all__ = [
     "Constant",
     "DType",
     "Dim",
+    "Frame",
     "Graph",
     "Layer",
     "Op",

@@ -1,7 +1,7 @@
 """Ops, the values between them, and the two things that hold them: a graph and a region."""
 
 import difflib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,9 +32,13 @@ class Value:
     content: Any = None  # Its elements, if they are a few sizes.
     stored: Stored | None = None
     is_sizes: bool = False  # Whether the model holds it as Python integers.
+    alias: str | None = None  # The tensor of the file's that it stands for, if not its op's.
 
     @property
     def name(self) -> str:
+        """Empty if the file has no such tensor."""
+        if self.alias is not None:
+            return self.alias
         return f"{self.op.name}:{self.index}" if self.index else tensor_name(self.op.name)
 
     @property
@@ -65,6 +69,18 @@ class Layer:
     weights: dict[str, Stored] = field(default_factory=dict)  # By the class's names for them.
     body: "Region | None" = None
     path: str = ""  # In the model.
+    keywords: Sequence[str] = ()  # For the inputs after the first. One that repeats takes a list.
+    results: int = 1
+
+
+@dataclass(eq=False, repr=False)
+class Frame:
+    """A branch, or a loop's condition or body. Its ops run only when its owner runs it.
+
+    They stay in the one list of ops, each marked with its frame, and use outer values directly.
+    """
+
+    owner: str  # The name of an If, a Case or a While.
 
 
 @dataclass(eq=False, repr=False)
@@ -84,6 +100,9 @@ class Op:
     outputs: dict[int, Value] = field(default_factory=dict)  # A file does not say how many.
     is_opaque: bool = False  # A user's converter gives it its meaning, so no pass may assume one.
     lowered: Call | Layer | None = None
+    frame: Frame | None = None  # The one that it is in.
+    frames: Sequence[Frame] = ()  # Those that it owns. `control.py` has the order of its inputs.
+    refusal: str = ""  # Why it cannot be converted, whatever its kind.
 
     def output(self, index: int = 0) -> Value:
         if index not in self.outputs:
@@ -158,7 +177,8 @@ class Graph:
         node, _, index = tensor_name(name).rpartition(":")
         if node in self.ops:
             return self.value(f"{node}:{index}")
-        found = [op.name for op in self.ops.values() if op.name == op.scope + node]
+        ops = [op for op in self.ops.values() if op.name == op.scope + node]
+        found = [op.name for op in [op for op in ops if not op.frame] or ops]
         if len(found) > 1:
             raise PortError(f"{name!r} could be any of {found[:5]}: give the whole name")
         return self.value(f"{found[0]}:{index}") if found else None
@@ -176,11 +196,11 @@ class Region:
 
     def __init__(self, arguments: list[Value], ops: list[Op], results: Iterable[Value]) -> None:
         self.arguments, self.ops = arguments, ops
-        self._end = Op("", "Return").set_inputs(results)  # So that results count as uses.
+        self.end = Op("", "Return").set_inputs(results)  # So that results count as uses.
 
     @property
     def results(self) -> list[Value]:
-        return self._end.inputs
+        return self.end.inputs
 
     def walk(self) -> Iterator[Op]:
         """Its ops, each followed by those of the region that it has."""

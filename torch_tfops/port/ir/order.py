@@ -8,12 +8,12 @@ from .._errors import PortError
 from .graph import Op, Region, Value, origin
 
 
-def ancestors(ops: Iterable[Op]) -> list[Op]:
-    """These ops, and all that TensorFlow would run before them."""
+def ancestors(ops: Iterable[Op], given: Collection[Value] = ()) -> list[Op]:
+    """These ops, and all that TensorFlow would run before them if some values were given."""
     found = list(dict.fromkeys(ops))
     seen = set(found)
     for op in found:
-        for earlier in (*(value.op for value in op.inputs), *op.controls):
+        for earlier in (*(value.op for value in op.inputs if value not in given), *op.controls):
             if earlier not in seen:
                 seen.add(earlier)
                 found.append(earlier)
@@ -79,9 +79,9 @@ def _path(stack: Sequence[tuple[Any, Any]], start: tuple[Op, bool]) -> Iterator[
 
 
 def extract(
-    order: Sequence[Op], given: Mapping[Value, Mapping[str, Any]], results: Iterable[Value]
+    ops: Sequence[Op], given: Mapping[Value, Mapping[str, Any]], results: Iterable[Value]
 ) -> Region:
-    """Copies ops into a region, which passes may change. Its order stands for their controls.
+    """Copies ops into a region, which may be changed. What is not among them is not waited for.
 
     Each given value becomes an argument, made by a placeholder with those attributes.
     """
@@ -89,18 +89,16 @@ def extract(
         value: Op(value.name, "Placeholder", attrs, value.op.scope).output()
         for value, attrs in given.items()
     }
-    copies = {op: dataclasses.replace(op, inputs=[], controls=[], outputs={}) for op in order}
+    copies = {op: dataclasses.replace(op, inputs=[], controls=[], outputs={}) for op in ops}
 
     def copied(value: Value) -> Value:
         return arguments.get(value) or copies[value.op].output(value.index)
 
     for op, copy in copies.items():
-        inputs = op.inputs
+        inputs, copy.controls = op.inputs, [copies[c] for c in op.controls if c in copies]
         if op.kind == "Assert":
             constants = filter(None, (origin(value).constant for value in inputs[1:]))
-            message = b" ".join(text for c in constants for text in c.texts).decode(
-                errors="replace"
-            )
-            copy.attrs, inputs = {"_message": message, **op.attrs}, inputs[:1]
+            text = b" ".join(text for constant in constants for text in constant.texts)
+            copy.attrs, inputs = {"_message": text.decode(errors="replace"), **op.attrs}, inputs[:1]
         copy.set_inputs(map(copied, inputs))
     return Region(list(arguments.values()), list(copies.values()), map(copied, results))

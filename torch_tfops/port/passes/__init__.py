@@ -1,13 +1,14 @@
 """Rewrites of a region whose ops are all known to convert. Each keeps the region's values."""
 
 from ..ir import Op, Region
-from ..ir.effects import CHECKS
+from ..ir.effects import CHECKS, WRITES
 from .activations import fuse_gelu, fuse_swish
 from .context import Context, Pass
 from .convolutions import join_dilations, recognize_convolutions
 from .layers import absorb_activations, absorb_biases, recognize_embeddings, recognize_prelu
-from .normalization import recognize_batch_norms, recognize_other_norms
+from .normalization import join_batch_norm_modes, recognize_batch_norms, recognize_other_norms
 from .products import recognize_dense
+from .recurrent import recognize_recurrent
 from .scopes import name_layers
 from .simplify import fold_constants, infer_shapes, remove_identities, trust_swish
 
@@ -19,9 +20,11 @@ SIMPLIFYING: list[Pass] = [
     fold_constants,
     remove_identities,
     join_dilations,
+    join_batch_norm_modes,
     infer_shapes,
 ]
 FINDING_LAYERS: list[Pass] = [
+    recognize_recurrent,
     fuse_swish,
     fuse_gelu,
     recognize_batch_norms,
@@ -43,4 +46,4 @@ def run(passes: list[Pass], region: Region, context: Context) -> None:
 
 
 def _must_stay(op: Op) -> bool:
-    return op.kind in CHECKS or op.is_opaque
+    return bool(op.kind in CHECKS or op.is_opaque or op.frames or WRITES.fullmatch(op.kind))

@@ -14,6 +14,7 @@ class Context(NamedTuple):
     graph: Graph  # The whole file's.
     slots: Sequence[Slot]  # Those that the region uses.
     batch_norm_momentum: float | None  # None leaves batch norm as the graph has it.
+    has_flag: bool  # Whether the region takes a training flag.
 
     def scope_of(self, op: Op) -> str:
         """The whole name of the layer that TensorFlow made it for. Empty if it shows none."""

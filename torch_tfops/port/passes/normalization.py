@@ -1,15 +1,48 @@
 """Batch, layer, instance and group norms."""
 
+import collections
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .. import runtime
 from ..ir import ADDS, FUSED_BATCH_NORMS, Call, Layer, Op, Region, Stored, Value
+from ..ir.flags import FLAG
 from ..ir.patterns import factors, made_by, match_batch_norm, number, operand, operands
 from ..ir.sizes import declared, same, same_shape
 from .context import Context, weight
 
 _VECTORS = ("gamma", "beta", "moving_mean", "moving_variance")
+
+
+def join_batch_norm_modes(region: Region, context: Context) -> None:
+    """A branch on the training flag between a batch norm's two modes becomes one op.
+
+    That has the flag as a sixth input, and `recognize_batch_norms` makes a layer of it.
+    """
+    ops_in = collections.defaultdict(list)
+    for op in region.ops:
+        ops_in[op.frame].append(op)
+    for op in region.ops:
+        if op.kind != "If" or len(op.inputs) != 3 or FLAG not in op.inputs[0].op.attrs:
+            continue
+        batch, moving = (made_by(value, *FUSED_BATCH_NORMS) for value in op.inputs[1:])
+        if not batch or not moving or batch.inputs[:3] != moving.inputs[:3]:
+            continue
+        modes = [norm.attrs.get("is_training", True) for norm in (batch, moving)]
+        agree = all(batch.attrs.get(n) == moving.attrs.get(n) for n in ("epsilon", "data_format"))
+        vectors = [weight(value, 1) for value in moving.inputs[1:]]
+        are_plain = (
+            all(vectors) and len({(v.tensor.shape, v.tensor.dtype) for v in vectors if v}) == 1
+        )
+        is_learned = any(v and v.slot and v.slot.trainable for v in vectors[2:])
+        is_all = all(
+            other in (batch, moving) for other in ops_in[op.frames[0]] + ops_in[op.frames[1]]
+        )
+        if modes == [True, False] and agree and are_plain and not is_learned and is_all:
+            (result,) = (value for value in op.outputs.values() if value.uses)
+            result.alias, result.index = result.name, 0
+            op.kind, op.attrs, op.frames, op.outputs = moving.kind, moving.attrs, (), {0: result}
+            op.set_inputs([*moving.inputs, op.inputs[0]])
 
 
 def recognize_batch_norms(region: Region, context: Context) -> None:
@@ -47,17 +80,22 @@ def _lower_batch_norm(
         return
     moving = [vectors[role] for role in _VECTORS[2:] if role in vectors]
     is_learned = any(stored.slot and stored.slot.trainable for stored in moving)
-    momentum = context.batch_norm_momentum if moving and not is_learned else None
+    # In a branch, the norm with moving statistics may be the one that training never reaches.
+    may_move = moving and not is_learned and not (op.frame and context.has_flag)
+    momentum, flags = context.batch_norm_momentum if may_move else None, op.inputs[5:]
     options: dict[str, Any] = {"epsilon": epsilon, "axis": axis}
     options |= {} if momentum is None else {"momentum": momentum}
     kinds = {(stored.tensor.shape, stored.tensor.dtype) for stored in vectors.values()}
     if rank is None and not is_learned and len(kinds) == 1 and epsilon >= 0:
         options["in_channels"] = len(next(iter(vectors.values())).tensor)
         options |= {"scale": "gamma" in vectors, "center": "beta" in vectors}
-        if momentum is None:
+        if flags:
+            options.setdefault("momentum", 1.0)
+        elif momentum is None:
             options["statistics"] = "moving" if moving else "batch"
         options["unbiased"] = momentum is not None
-        op.lower(Layer("BatchNormalization", options, vectors), [input])
+        layer = Layer("BatchNormalization", options, vectors, keywords=["training"] * len(flags))
+        op.lower(layer, [input, *flags])
     elif moving:
         names = zip(("scale", "offset", "mean", "variance"), _VECTORS, strict=True)
         options = {name: vectors.get(role) for name, role in names} | options | {"rank": rank or 1}

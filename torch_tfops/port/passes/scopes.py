@@ -6,11 +6,13 @@ goes inside the scope of its kernel, and borrows its weights from where their ke
 
 import collections
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from ... import nn
 from .._names import RESERVED_AT_TOP, Namer, common_start, enclosing, identifier, parent, snake_case
-from ..ir import Call, Layer, Op, Region, Slot, Stored, Value
+from ..ir import Call, Layer, Op, Region, Slot, Stored
+from ..ir.flags import FLAG
+from ..ir.state import touches_state
 from .context import Context
 
 _SHORT_NAMES = {"BatchNormalization": "batch_norm", "PReLU": "prelu"}
@@ -35,7 +37,9 @@ def name_layers(region: Region, context: Context) -> None:
     for layer in calls:
         if (home := _home(layer)) and homes[home] == 1 and _can_hold(layer, home, inside[home]):
             layer.path = home
-    owned = {layer.path for layer in calls}
+        if "go_backwards" in layer.arguments and homes[home] == 1:
+            layer.path = _around_cell(layer, inside) or layer.path
+    owned = {parent(key) for layer in calls if layer.path for key in _keys(layer).values()}
 
     namer = Namer([*inside, *(slot.key for slot in context.slots)])
     scopes = {layer: context.scope_of(ops[0]) for layer, ops in calls.items()}
@@ -46,6 +50,16 @@ def name_layers(region: Region, context: Context) -> None:
             home, name = _home(layer), _borrowers_name(layer, scope if is_alone else "")
             layer.path = namer.unique(f"{home}.{name}" if home else name)
     _outline_scopes(region, context, owned)
+
+
+def _around_cell(layer: Layer, inside: Mapping[str, int]) -> str:
+    """A recurrent layer's weights are in a scope for its cell, which it is to hold as a child."""
+    keys = _keys(layer).values()
+    cell = ".".join(common_start(key.split(".")[:-1] for key in keys))
+    for path in (parent(cell), cell) if "cell" in cell.rpartition(".")[2] else ():
+        if path and inside[path] == len(keys) and all(parent(key) != path for key in keys):
+            return path
+    return ""
 
 
 def _borrowers_name(layer: Layer, scope: str) -> str:
@@ -137,15 +151,21 @@ def _outline(ops: list[Op], path: str) -> Op | None:
     leaving = [v for op in ops for v in op.outputs.values() if not inside.issuperset(v.users)]
     if not given or [value.op for value in leaving] != ops[-1:]:
         return None
-    if any(value.is_sizes for value in (*given, *leaving)):
+    frame, tensors = ops[0].frame, (value for value in given if FLAG not in value.op.attrs)
+    if any(value.is_sizes for value in (*tensors, *leaving)):
         return None
-    arguments: dict[Value, Value] = {v: Op(v.name, "Placeholder").output() for v in given}
+    if any(op.frames or op.frame is not frame or touches_state(op) for op in ops):
+        return None
+    arguments = {
+        v: Op(v.name, "Placeholder", {FLAG: True} if v.is_sizes else {}).output() for v in given
+    }
     for op in ops:
+        op.frame = None
         op.set_inputs(arguments.get(value, value) for value in op.inputs)
     (result,), layer = leaving, Layer("Block", path=path)
-    block = Op(result.name if result.index else result.op.name, "Layer", scope=result.op.scope)
+    block = Op(result.op.name, "Layer", scope=result.op.scope, frame=frame)
     block.lower(layer, given)
-    block.output().shape = result.shape
+    block.output().shape, block.output().alias = result.shape, result.name
     for user, position in [use for use in result.uses if use[0] not in inside]:
         user.set_inputs(block.output() if i == position else v for i, v in enumerate(user.inputs))
     layer.body = Region(list(arguments.values()), ops, [result])

@@ -4,6 +4,8 @@ import contextlib
 import re
 
 from ..ir import IDENTITIES, Constant, Dim, Op, Region, shapes
+from ..ir.control_shapes import infer
+from ..ir.flags import FLAG
 from ..ir.patterns import made_by, match_swish, operand
 from ..ir.sizes import MisfitError
 from .context import Context
@@ -47,7 +49,8 @@ def fold_constants(region: Region, context: Context) -> None:
 def remove_identities(region: Region, context: Context) -> None:
     for op in region.ops:
         changes_type = op.kind == "Cast" and op.attrs.get("SrcT") != op.attrs.get("DstT")
-        if made_by(op.output(), *_HANDING_ON) and not changes_type:
+        is_idle = op.kind in _HANDING_ON or (op.kind == "Squeeze" and FLAG in op.inputs[0].op.attrs)
+        if is_idle and made_by(op.output(), op.kind) and not changes_type:
             for index, value in op.outputs.items():
                 if value.uses:
                     value.replace_uses(op.inputs[index])
@@ -60,4 +63,4 @@ def infer_shapes(region: Region, context: Context) -> None:
             argument.shape = [Dim(declared=n if type(n) is int and n >= 0 else None) for n in sizes]
     for op in region.ops:
         with contextlib.suppress(MisfitError):  # The declared shapes may be wrong.
-            shapes.infer(op)
+            infer(op)

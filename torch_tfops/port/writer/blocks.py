@@ -7,6 +7,7 @@ from typing import Any
 
 import torch.nn.functional as F
 
+from .. import runtime
 from .._names import RESERVED, Namer
 from .flatten import ACTIVATIONS
 from .members import REQUIRED, defaults_of
@@ -31,6 +32,10 @@ def find_blocks(whole: Definition) -> list[Definition]:
             if not finder.outline(candidates):
                 break
     return finder.classes
+
+
+def _is_flag(step: Step) -> bool:
+    return step.target is runtime.training_flag
 
 
 def _is_norm(step: Step) -> bool:
@@ -58,13 +63,13 @@ class _Finder:
     def _survey(self) -> None:
         self.steps = steps = self.whole.steps
         self._places = {step: place for place, step in enumerate(steps)}
-        self._inputs = [step.inputs() for step in steps]
+        self._inputs = [[used for used in step.inputs() if not _is_flag(used)] for step in steps]
         self._leaves = [step.leaves() for step in steps]
         numbers: dict[Hashable, int] = {}
         self._forms = [numbers.setdefault(step.form(), len(numbers)) for step in steps]
         self._uses: dict[Step | Member, list[int]] = collections.defaultdict(list)
         for place, step in enumerate(steps):
-            used: list[Step | Member] = [*self._inputs[place], *step.members()]
+            used: list[Step | Member] = [*step.inputs(), *step.members()]
             for each in used:
                 self._uses[each].append(place)
 
@@ -93,7 +98,11 @@ class _Finder:
                         return None
                     key.append(members.setdefault(member, len(members)))
         has_weights = any(member.kind != "constant" for member in members)
-        return tuple(key) if has_weights and 0 < len(inputs) <= most_inputs else None
+        return (
+            tuple(key)
+            if has_weights and 0 < sum(not _is_flag(step) for step in inputs) <= most_inputs
+            else None
+        )
 
     def _follows(self, place: int, *tests: Callable[[Step], bool]) -> bool:
         """Whether a step passes a test, and alone takes just the one before it."""
@@ -238,7 +247,10 @@ def _generalized(
         if isinstance(first, Step):
             for given, each in zip(inputs, column, strict=True):
                 given.append(each)
-            name = ("x", "y", "z")[len(definition.arguments)]
+            taken = [argument.label for argument in definition.arguments]
+            name = Namer(taken).unique(
+                "training" if _is_flag(first) else next(n for n in "xyz" if n not in taken)
+            )
             definition.arguments.append(Step("variable", label=name))
             return stand_ins.setdefault(first, definition.arguments[-1])
         if len(set(map(repr, column))) == 1:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,14 +14,17 @@ from torch.nn import Module
 from ... import extract_glimpse, nn
 from ...nn._layer import Layer
 from .. import runtime
+from .._errors import PortError
+from .._names import OWNER
 from .members import describe_layer, describe_tensor, held_tensor
-from .steps import Code, Definition, Member, Part, Step
+from .steps import Code, Definition, Flow, Member, Part, Step
 
 # Functions by Keras's names, under which a layer calls the same ones.
 ACTIVATIONS: dict[Any, str] = {
     **{getattr(torch, name): name for name in ("relu", "sigmoid", "tanh")},
     **{getattr(F, name): name for name in ("elu", "gelu", "relu6", "silu", "softsign")},
 }
+_FLOWS = (runtime.if_else, runtime.case, runtime.while_loop)
 _OWN_PACKAGES = ("torch", "torch_tfops", "_operator", "math", "builtins")
 _RANDOM = ("rand", "dropout", "bernoulli", "normal", "multinomial", "poisson")
 
@@ -28,11 +32,12 @@ _RANDOM = ("rand", "dropout", "bernoulli", "normal", "multinomial", "poisson")
 def flatten(model: fx.GraphModule) -> tuple[Definition, list[tuple[Part, Part]]]:
     """Also gives each weight of a layer that is really an earlier layer's, with that one."""
     flattener = _Flattener(model)
-    names = (str(node.target) for node in model.graph.find_nodes(op="placeholder"))
-    arguments = [Step("variable", label=name) for name in names]
+    placeholders = model.graph.find_nodes(op="placeholder")
+    arguments = [Step("variable", args=node.args, label=str(node.target)) for node in placeholders]
     end = Step("return", args=(flattener.call(model, arguments, {}, ""),))
     ties = flattener.share_tensors(steps := [*flattener.steps, end])
-    return Definition("Model", arguments, _scheduled(_with_activations(steps))), ties
+    resets = flattener.resets(model)
+    return Definition("Model", arguments, _scheduled(_with_activations(steps)), resets=resets), ties
 
 
 class _Flattener:
@@ -79,6 +84,17 @@ class _Flattener:
                 values[node] = self.call(
                     module.get_submodule(target), inputs, keywords, scope, label
                 )
+            elif target in _FLOWS:
+                values[node] = self._flow(target.__name__, inputs, scope)
+            elif target is operator.getitem and getattr(node.args[0], "target", None) in _FLOWS:
+                values[node] = inputs[0][inputs[1]]
+            elif target is runtime.call_in_mode:
+                if not isinstance(inputs[0], nn.BatchNormalization):
+                    raise PortError(
+                        f"{self._paths[inputs[0]]} must follow the training flag, and so "
+                        "cannot be written out"
+                    )
+                values[node] = self.call(inputs[0], inputs[1:], keywords, scope, label)
             elif target is getattr and isinstance(inputs[0], Code):
                 values[node] = Code(f"{inputs[0].text}.{inputs[1]}")
             elif node.op != "placeholder":
@@ -88,11 +104,55 @@ class _Flattener:
                 self.steps.append(step)
                 values[node] = step
 
+    def _flow(self, kind: str, inputs: Any, scope: str) -> list[Step]:
+        """Adds a branch or a loop, and gives its results."""
+        is_loop = kind == "while_loop"
+        given, parts = (inputs[2], inputs[:2]) if is_loop else inputs
+        variables = [Step("variable") for _ in given] if is_loop else []
+        outer, bodies, count = self.steps, [], 0
+        for module, captured in parts:
+            self.steps = []
+            results = self._inline(module, [*variables, *captured], scope)
+            bodies.append([*self.steps, Step("return", args=(results,))])
+            count = len(results)
+        self.steps = outer
+        variables = variables or [Step("variable") for _ in range(count)]
+        used = [captured for _, captured in parts]
+        step = Step(
+            "flow", Flow(kind, bodies, variables), (given, used), scope=scope, has_effect=True
+        )
+        results = [
+            Step("result", variable, (step,), scope=scope, has_effect=True)
+            for variable in variables
+        ]
+        self.steps += [step, *results]
+        return results
+
+    def resets(self, model: Module) -> dict[Member, Member | None]:
+        """For each variable that calls change: a copy of its first value, unless that is zeros."""
+        resets: dict[Member, Member | None] = {}
+        for key, first in getattr(model, "_initial_state", {}).items():
+            if member := self._tensors.get(id(model.get_buffer(key))):
+                member.is_tied, resets[member] = True, None
+                if first.any():
+                    resets[member] = describe_tensor(
+                        first.to(member.state[""].dtype), f"{key}_at_first", None, True
+                    )
+                else:
+                    member.maker, member.is_needed_afresh = "zeros", False
+                    member.arguments = {
+                        "shape": list(member.state[""].shape),
+                        "dtype": member.arguments["dtype"],
+                    }
+        return resets
+
     def _attribute(self, module: Module, node: fx.Node) -> Any:
-        if node.target in ("floats", "training"):
-            return Code(f"self.{node.target}")
         inner, _, name = str(node.target).rpartition(".")
+        if name in ("floats", "training") and inner in ("", OWNER):
+            return Code(f"self.{name}")
         holder = module.get_submodule(inner)
+        if name in holder._modules:
+            return holder._modules[name]
         tensor = held_tensor(holder, name, path := self._paths[holder])
         if id(tensor) not in self._tensors:
             is_saved = name not in holder._non_persistent_buffers_set
@@ -123,7 +183,7 @@ def _has_effect(target: Any) -> bool:
     if isinstance(target, str):
         return target.endswith("_")
     name, package = target.__name__, str(target.__module__).partition(".")[0]
-    is_marked = target in (runtime.check, runtime.batch_norm, extract_glimpse)
+    is_marked = target in (runtime.check, runtime.batch_norm, extract_glimpse, torch.clone)
     return is_marked or package not in _OWN_PACKAGES or any(word in name for word in _RANDOM)
 
 

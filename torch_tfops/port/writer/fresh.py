@@ -49,9 +49,9 @@ def _roles(weight: fx.Node) -> Iterator[str]:
                 yield "other"
 
 
-def how_to_start(key: str, tensor: Tensor, node: fx.Node) -> Start:
+def how_to_start(key: str, tensor: Tensor, node: fx.Node | None) -> Start:
     """Keras's defaults, by what the weight is used for. What cannot be learned keeps its value."""
-    roles = set(_roles(node))
+    roles = set(_roles(node)) if node else set()
     if "variance" in roles or re.search(r"(moving|running)_var", key):
         return "moving_variance"
     if "mean" in roles or re.search(r"(moving|running)_mean", key):

@@ -50,7 +50,7 @@ def held_tensor(holder: Module, name: str, path: str) -> Tensor:
     return tensor
 
 
-def describe_tensor(tensor: Tensor, path: str, node: fx.Node, is_saved: bool) -> Member:
+def describe_tensor(tensor: Tensor, path: str, node: fx.Node | None, is_saved: bool) -> Member:
     start = how_to_start(path, tensor, node) if is_saved else "kept"
     is_parameter = isinstance(tensor, Parameter)
     member = Member(

@@ -34,6 +34,9 @@ _RESULTS = {
     **dict.fromkeys(["pad", "mirror_pad"], "padded"),
     **dict.fromkeys(["to", "as_input"], "converted"),
     "add": "total",
+    **dict.fromkeys(["new_list", "list_of", "write", "scatter", "push"], "items"),
+    "clone": "state",
+    "is_true": "condition",
     "extract_image_patches": "patches",
     "full": "filled",
     "softmax": "probabilities",
@@ -210,7 +213,7 @@ def keeps_meaning(step: Step) -> bool:
 
 def is_special(name: str) -> bool:
     """Such a value is never called ``x``."""
-    return name in ("shape", "size", "parts", "condition", *_ATTENTION)
+    return name in ("shape", "size", "parts", "items", "condition", *_ATTENTION)
 
 
 def value_name(step: Step, layer: str, side_line: str) -> str:
@@ -233,7 +236,7 @@ def value_name(step: Step, layer: str, side_line: str) -> str:
 def _is_size(step: Step, depth: int = 4) -> bool:
     """Whether it is computed from shapes alone."""
     if step.target is getattr or _RESULTS.get(_function_name(step)) == "condition":
-        return bool(step.args[1] == "shape")
+        return step.target is getattr and bool(step.args[1] == "shape")
     is_plain = step.kind == "function" and depth and not any(step.members())
     is_plain = is_plain and (
         step.target.__module__ in ("_operator", "math") or "larger" in _function_name(step)

@@ -106,12 +106,17 @@ class _Writer:
         if any("self.floats" in line for line in body):
             made.append("# It follows .to(), and so tells the dtype and device of new tensors.")
             made.append('self.register_buffer("floats", torch.empty(0), persistent=False)')
-        arguments = [argument.label for argument in definition.arguments]
+        arguments = [a.label + "=None" * bool(a.args) for a in definition.arguments]
         yield from ("", "", f"class {definition.name}(torch.nn.Module):")
         yield f"    def __init__({', '.join(['self', *parameters])}):"
         yield from (" " * 8 + line for line in (*first, "super().__init__()", *made, *last))
         yield from ("", f"    def forward({', '.join(['self', *arguments])}):")
         yield from (" " * 8 + line for line in body)
+        if definition.resets:
+            yield from ("", "    def reset_state(self):")
+        for state, copy in definition.resets.items():
+            change = f"copy_(self.{definition.names[copy]})" if copy else "zero_()"
+            yield f"        self.{definition.names[state]}.{change}"
 
     def _attribute(self, name: str, member: Member) -> str:
         if member.kind in ("buffer", "constant"):

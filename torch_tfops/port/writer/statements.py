@@ -1,16 +1,19 @@
 """Writes the body of a ``forward``: which steps get a variable, and what it is called."""
 
 import collections
+import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import runtime
 from .expressions import Expressions
 from .names import TAKEN, is_special, keeps_meaning, value_name
-from .steps import Definition, Loop, Member, Part, Step
+from .steps import Definition, Flow, Loop, Member, Part, Step
 
 _LONGEST_INLINED = 64  # In characters, of an expression with others written into it.
+
+_End = Callable[[Any], Iterable[str]]  # Writes what becomes of a body's results.
 
 
 class Statements:
@@ -49,8 +52,8 @@ class Statements:
         for step in steps:
             if step.kind == "layer" or step.has_effect:
                 heavy.add(step)
-            for used in () if step.kind == "loop" else step.inputs()[::-1]:
-                if used not in own or self._uses[used] != 1:
+            for used in () if step.kind in ("loop", "flow", "result") else step.inputs()[::-1]:
+                if used not in own or used.kind == "result" or self._uses[used] != 1:
                     continue
                 # Layers and effects keep their order, and a line has one at most.
                 if used in heavy and (step in heavy or statements[-1:] != [used]):
@@ -71,15 +74,27 @@ class Statements:
             else:
                 yield used
 
-    def _statements(self, steps: list[Step], kept: Collection[Step]) -> Iterator[str]:
+    def _statements(
+        self, steps: list[Step], kept: Collection[Step], end: _End | None = None
+    ) -> Iterator[str]:
         """The variables of ``kept`` are needed afterwards."""
         steps = [step for step in steps if step not in self._inlined]
         reads = [list(dict.fromkeys(self._variables(step))) for step in steps]
         last = {used: place for place, read in enumerate(reads) for used in read}
         for place, step in enumerate(steps):
-            dying = [used for used in reads[place] if last[used] == place and used not in kept]
+            dying = [
+                used
+                for used in reads[place]
+                if last[used] == place and used not in kept and used.kind != "flow"
+            ]
             if step.kind == "loop":
                 yield from self._loop(step, dying, last)
+            elif step.kind == "flow":
+                yield from self._flow(step, dying)
+            elif step.kind == "result":
+                self._names[step] = self._names[step.target]
+            elif step.kind == "return" and end:
+                yield from end(step.args[0])
             elif step.kind == "return":
                 yield f"return {self._expressions.text(step.args[0])}"
             else:
@@ -91,7 +106,8 @@ class Statements:
 
     def _wanted(self, step: Step, dying: list[Step]) -> str:
         """The main line of values is ``x``. Another keeps its name while it is the same thing."""
-        if step.target is runtime.as_input and self._uses[step] > 1 and step.args[0] in dying:
+        is_input = step.target is runtime.as_input and self._uses[step] > 1
+        if (is_input or step.target is runtime.training_flag) and step.args[0] in dying:
             return self._names[step.args[0]]
         source = step
         while keeps_meaning(source) and (inputs := source.inputs()) and inputs[0] in self._inlined:
@@ -155,6 +171,73 @@ class Statements:
         self._live -= {self._names[each] for each in ended}
         self._live |= {self._names[each] for each in lasting if each in used_later}
 
+    def _body(self, steps: list[Step], end: _End) -> list[str]:
+        """Indented. What it names is free again afterwards."""
+        self._inline(steps)
+        live, own = set(self._live), set(steps)
+        outer = {used for step in steps for used in self._variables(step) if used not in own}
+        lines = [f"    {line}" for line in self._statements(steps, outer, end)]
+        self._live = live
+        return lines or ["    pass"]
+
+    def _flow(self, step: Step, dying: list[Step]) -> Iterator[str]:
+        flow: Flow = step.target
+        given, text = step.args[0], self._expressions.text
+        needed = collections.Counter(self._variables(step))
+        for index, variable in enumerate(flow.variables):
+            first = given[index] if flow.kind == "while_loop" else None
+            if isinstance(first, Step) and first in dying and needed[first] == 1:
+                self._names[variable] = self._names[first]
+                dying.remove(first)
+            elif flow.kind == "while_loop":
+                name = self._take(variable, "step" if type(first) is int else "state")
+                yield f"{name} = {text(first)}"
+            else:
+                self._take(variable, "chosen")
+        assign = functools.partial(self._assignments, flow.variables)
+        if flow.kind == "while_loop":
+            *before, test, _ = self._body(flow.bodies[0], lambda found: (text(found[0]), ""))
+            if before:
+                yield from (
+                    "while True:",
+                    *before,
+                    f"    if not ({test.strip()}):",
+                    "        break",
+                )
+            else:
+                yield f"while {test.strip()}:"
+            yield from self._body(flow.bodies[1], assign)
+        else:
+            count = len(flow.bodies)
+            tests = [text(given)]
+            if flow.kind == "case":
+                number = (
+                    f"{self._expressions.importable(runtime.case_number)}({text(given)}, {count})"
+                )
+                tests = [f"{number} == {index}" for index in range(count - 1)] or ["True"]
+            heads = [f"{'el' * bool(i)}if {test}:" for i, test in enumerate(tests)] + ["else:"]
+            for head, body in zip(heads, flow.bodies, strict=False):
+                yield from (head, *self._body(body, assign))
+        self._live -= {self._names[used] for used in dying}
+
+    def _assignments(self, variables: list[Step], values: Sequence[Any]) -> list[str]:
+        """One after another, unless a value needs a variable that would already have changed."""
+        text, changed = self._expressions.text, set[str]()
+        pairs = [
+            (text(v), value)
+            for v, value in zip(variables, values, strict=True)
+            if text(v) != text(value)
+        ]
+        for name, value in pairs:
+            if changed & {
+                self._names[used] for used in self._variables(Step("return", args=(value,)))
+            }:
+                return [
+                    f"{', '.join(name for name, _ in pairs)} = {text(tuple(v for _, v in pairs))}"
+                ]
+            changed.add(name)
+        return [f"{name} = {text(value)}" for name, value in pairs]
+
 
 def _longest_way(steps: list[Step]) -> set[Step]:
     """The steps on the longest way from an argument to the result, with loops' among them."""
@@ -177,7 +260,9 @@ def _longest_way(steps: list[Step]) -> set[Step]:
 def _all(steps: list[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
-        yield from step.target.body if step.kind == "loop" else ()
+        yield from _all(step.target.body) if step.kind == "loop" else ()
+        for body in step.target.bodies if step.kind == "flow" else ():
+            yield from _all(body)
 
 
 def _read(step: Step) -> list[Step]:

@@ -51,8 +51,10 @@ class Step:
     An item of a list that a loop has filled is in no list of steps: it is written at each use.
     """
 
-    kind: Literal["variable", "function", "method", "layer", "loop", "item", "return"]
-    target: Any = None  # A function, a method's name, or a `Loop`.
+    kind: Literal[
+        "variable", "function", "method", "layer", "loop", "item", "flow", "result", "return"
+    ]
+    target: Any = None  # A function, a method's name, a `Loop` or a `Flow`.
     args: Any = ()
     kwargs: Any = field(default_factory=dict)
     label: str = ""  # TensorFlow's name for it, or a variable's own.
@@ -71,17 +73,24 @@ class Step:
         for leaf in self.leaves():
             if isinstance(leaf, Member | Part):
                 yield leaf if isinstance(leaf, Member) else leaf.member
-        for step in self.target.body if self.kind == "loop" else ():
+        for step in self.inner():
             yield from step.members()
+
+    def inner(self) -> list["Step"]:
+        if self.kind == "flow":
+            return [step for body in self.target.bodies for step in body]
+        return list(self.target.body) if self.kind == "loop" else []
 
     def replace(self, change: Callable[[Any], Any]) -> None:
         self.args, self.kwargs = map_aggregate((self.args, self.kwargs), change)
+        for step in self.inner() if self.kind == "flow" else ():
+            step.replace(change)
 
     def form(self) -> Hashable:
         """Steps of one form differ only in their inputs, numbers, texts and members' arguments."""
         forms: list[Hashable] = []
         outline = map_aggregate((self.args, self.kwargs), lambda leaf: forms.append(_form(leaf)))
-        return self.kind, self.target, repr(outline), *forms
+        return self.kind, self if self.kind == "result" else self.target, repr(outline), *forms
 
     def filled(self, leaves: Iterable[Any]) -> "Step":
         """A copy with other leaves."""
@@ -110,6 +119,19 @@ class Loop(NamedTuple):
 
 
 @dataclass(eq=False)
+class Flow:
+    """A branch or a while loop of the model's own. Each of its bodies ends in a return.
+
+    Its step's arguments are the selector or the first values, and the outer values that it uses.
+    Each of its results is a step after it.
+    """
+
+    kind: str  # The name of the function in ``runtime``.
+    bodies: list[list[Step]]
+    variables: list[Step]  # A loop's, or one for each result of a branch.
+
+
+@dataclass(eq=False)
 class Definition:
     """A class. Its last step returns."""
 
@@ -118,9 +140,11 @@ class Definition:
     steps: list[Step]
     defaults: dict[str, Any] = field(default_factory=dict)  # Of its constructor's parameters.
     names: dict[Member, str] = field(default_factory=dict)  # In the order of a block's children.
+    resets: dict[Member, Member | None] = field(default_factory=dict)  # To a copy, or to zeros.
 
     def members(self) -> list[Member]:
-        return list(dict.fromkeys(member for step in self.steps for member in step.members()))
+        used = (member for step in self.steps for member in step.members())
+        return list(dict.fromkeys([*used, *self.resets, *filter(None, self.resets.values())]))
 
 
 def last_uses(steps: list[Step]) -> dict[Step, int]:
