@@ -144,12 +144,6 @@ def test_text_in_other_encodings(encoding, tmp_path):
     assert_equal(port.load(tmp_path / "graph.pbtxt")(X), X.clip(0))
 
 
-def test_a_checkpoints_prefix(tmp_path):
-    prefix = tf.train.Checkpoint(weight=tf.Variable(1.0)).save(tmp_path / "model")
-    with pytest.raises(port.PortError, match="prefix of a checkpoint"):
-        port.load(prefix)
-
-
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -158,9 +152,9 @@ def test_a_checkpoints_prefix(tmp_path):
         ("model.pb", b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite"),
         ("model.pb", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
         ("model.onnx", b"\x08\x07\x12\x07pytorch", "ONNX"),
-        ("model.tar", b"model/".ljust(257, b"\0") + b"ustar  \0", "a tar archive"),
-        ("download", b"model/".ljust(257, b"\0") + b"ustar\x0000", "a tar archive"),
-        ("model.tar.xz", b"\xfd7zXZ\0\0", "an xz archive"),
+        ("model.tar", b"model/".ljust(257, b"\0") + b"ustar  \0", "truncated or corrupt"),
+        ("model.7z", b"7z\xbc\xaf\x27\x1c", "a 7z archive"),
+        ("model.tar.xz", b"\xfd7zXZ\0\0", "truncated or corrupt"),
         ("weights.json", b'{"format": "graph-model", "modelTopology": {}}', r"TensorFlow\.js"),
         ("group1-shard1of2.bin", b"\1\2\3", r"TensorFlow\.js"),
         ("config.json", b'{"class_name": "Sequential"}', "Keras model's JSON"),
@@ -225,7 +219,9 @@ def test_every_unsupported_node_is_listed(tmp_path):
         a = tf.linalg.inv(tf.nn.relu(x, name="before"), name="first")
         b = tf.cond(x[0, 0] > 0, lambda: a, lambda: -a, name="branch")
         noise = tf.random.uniform([1], name="noise")
-        codes = tf.quantization.quantize(b + noise, [0.0], [1.0], tf.quint8, axis=0, name="codes")
+        codes = tf.quantization.quantize(
+            b + noise, [0.0], [1.0], tf.quint8, "MIN_FIRST", axis=0, name="codes"
+        )
         return tf.nn.relu(tf.quantization.dequantize(codes[0], 0.0, 1.0, name="last"), name="after")
 
     path = save_graph(tmp_path, network, X)[0]
@@ -235,7 +231,7 @@ def test_every_unsupported_node_is_listed(tmp_path):
     assert list(reasons) == ["first", "branch", "noise/RandomUniform", "codes"]
     assert "control flow" in reasons["branch"]
     assert "training-only" in reasons["noise/RandomUniform"]
-    assert "axis=0" in reasons["codes"]
+    assert "with an axis" in reasons["codes"]
     assert "outputs=['before:0'" in str(caught.value)
     assert "inputs=['codes:0']" in str(caught.value)
     assert port.inspect(path).unsupported == caught.value.problems

@@ -85,6 +85,9 @@ class Conversion:
 
     def _stored(self, name: str, tensor: Tensor) -> Stored:
         if slot := self.slots.get(name):
+            if slot.code_scale:
+                step, zero = slot.code_scale
+                tensor = (tensor.float() - zero) * step
             slot.trainable &= tensor.is_floating_point() and name not in self._state
         return Stored(name, tensor, slot)
 

@@ -22,7 +22,9 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
-        sub.add_argument("model", help="a frozen graph, or a SavedModel's folder")
+        sub.add_argument(
+            "model", help="a frozen graph, a SavedModel, a checkpoint, or an archive of one"
+        )
         if name != "compare":
             sub.add_argument("--inputs", nargs="+", metavar="NAME", help="the tensors to start at")
         sub.add_argument("--outputs", nargs="+", metavar="NAME", help="the tensors to end at")

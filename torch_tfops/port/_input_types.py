@@ -23,6 +23,21 @@ _INPUTS: dict[str, tuple[str | DType | None, ...]] = {
         for form in ("Args", "Vars", "VarsPerChannel")
         for op in ("QuantizeV2", f"FakeQuantWithMinMax{form}")
     },
+    **dict.fromkeys(
+        ["QuantizedAdd", "QuantizedBiasAdd", "QuantizedMatMul", "QuantizedMul"],
+        ("T1", "T2", *[_FLOAT] * 4),
+    ),
+    **dict.fromkeys(
+        ["QuantizedRelu", "QuantizedRelu6", "QuantizeDownAndShrinkRange", "RequantizationRange"],
+        ("Tinput", _FLOAT, _FLOAT),
+    ),
+    **dict.fromkeys(
+        ["QuantizedAvgPool", "QuantizedInstanceNorm", "QuantizedMaxPool"], ("T", _FLOAT, _FLOAT)
+    ),
+    **{f"QuantizeAndDequantizeV{version}": ("T",) * 3 for version in (2, 3, 4)},
+    "QuantizedConv2D": ("Tinput", "Tfilter", *[_FLOAT] * 4),
+    "QuantizedReshape": ("T", None, _FLOAT, _FLOAT),
+    "Requantize": ("Tinput", *[_FLOAT] * 4),
     "BatchMatMulV3": ("Ta", "Tb"),
     "Cast": ("SrcT",),
     "Conv2DBackpropInput": (None, "T", "T"),
@@ -53,6 +68,8 @@ def _input_rule(op: Op, position: int) -> str | DType | None:
     kind = op.kind
     if kind in _ALL_OF_TYPE_T or (kind == "Concat" and position):
         return "T"
+    if kind == "QuantizedConcat" and position:
+        return "T" if position <= len(op.inputs) // 3 else _FLOAT
     if kind == "ConcatV2":
         return "T" if position < len(op.inputs) - 1 else None
     rules = _INPUTS.get(kind, ("T",) if is_built_in(kind) else ())

@@ -7,6 +7,8 @@ import torch
 
 import torch_tfops as tfops
 
+from .. import runtime
+from .codes import give_codes, range_options, take_codes
 from .images import grid
 from .node import Node, converter
 
@@ -30,30 +32,36 @@ def fake_quantize(node: Node) -> Any:
     return node.call(_FAKE[node.op], node.tensor(), *ends, **options)
 
 
+def _mode(node: Node) -> str:
+    mode: str = node.require("mode", *_MODES)
+    if mode == "MIN_FIRST" and node.attr("axis", -1) != -1:
+        raise NotImplementedError("MIN_FIRST with an axis is not implemented, in TensorFlow either")
+    return mode
+
+
 @converter("QuantizeV2", outputs=["output", "output_min", "output_max"])
 def quantize(node: Node) -> Any:
-    node.require("axis", -1)
     node.require("ensure_minimum_range", 0.01)
-    mode = node.require("mode", *_MODES)
-    rounding = node.require("round_mode", "HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN")
-    narrow = node.attr("narrow_range", False)
-    results = node.call(
-        tfops.quantize, *node.tensors(3), node.dtype(), mode, rounding, narrow_range=narrow
-    )
-    return node.several(results, 3)
+    options, dtype = range_options(node), node.dtype(default=torch.uint8)
+    if node.require("round_mode", "HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN") == "HALF_TO_EVEN":
+        options["round_mode"] = "HALF_TO_EVEN"
+    results = node.call(runtime.quantize, *node.tensors(3), dtype, _mode(node), **options)
+    return give_codes(node, results[0], dtype), results[1], results[2]
 
 
 @converter("Dequantize")
 def dequantize(node: Node) -> Any:
-    node.require("axis", -1)
-    mode, narrow = node.require("mode", *_MODES), node.attr("narrow_range", False)
-    floats = node.call(tfops.dequantize, *node.tensors(3), mode, narrow_range=narrow)
+    inputs = take_codes(node), node.tensor(1), node.tensor(2), node.dtype(default=torch.uint8)
+    floats = node.call(runtime.dequantize, *inputs, _mode(node), **range_options(node))
     return floats.to(node.model_dtype("dtype"))
 
 
 @converter("QuantizedResizeBilinear", outputs=["resized_images", "out_min", "out_max"])
 def quantized_resize(node: Node) -> Any:
-    if node.dtype() is torch.int8:
+    if (dtype := node.dtype()) is torch.int8:
         raise NotImplementedError("T=qint8 is not implemented, in TensorFlow either")
-    inputs = node.tensor(), node.ints(1), node.tensor(2), node.tensor(3)
-    return node.several(node.call(tfops.quantized_resize_bilinear, *inputs, **grid(node)), 3)
+    if dtype.is_floating_point:
+        inputs = node.tensor(), node.ints(1), node.tensor(2), node.tensor(3)
+        return node.several(node.call(tfops.quantized_resize_bilinear, *inputs, **grid(node)), 3)
+    codes = node.call(runtime.quantized_resize, take_codes(node), node.ints(1), dtype, **grid(node))
+    return give_codes(node, codes, dtype), node.tensor(2), node.tensor(3)

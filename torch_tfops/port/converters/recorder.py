@@ -9,6 +9,7 @@ import torch
 from torch import fx
 from torch.fx import Proxy
 
+from .. import runtime
 from .._errors import Problem
 from .._names import BODIES, OWNER, RESERVED, Namer, identifier
 from ..ir import Op, Stored, Value
@@ -141,6 +142,11 @@ class Recorder:
         if not isinstance(value, Stored):
             return value
         proxy: Proxy = self.attribute(self.top._key(value))
+        if value.slot and value.slot.code_scale:  # The model holds it as floats.
+            proxy = self.call(runtime.weight_codes, proxy, *value.slot.code_scale)
+            proxy.node.meta["tensorflow"] = f"{value.name}:0"
+            proxy = proxy.to(torch.uint8)
+            proxy.node.meta["float_codes"] = True
         proxy.node.meta["tensorflow"] = f"{value.name}:0" if value.slot else ""
         return proxy
 

@@ -1,10 +1,13 @@
 """Families of TensorFlow's ops."""
 
+import re
+
 ADDS = ("Add", "AddV2")
 IDENTITIES = ("Identity", "ReadVariableOp", "Snapshot")
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 FUSED_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 MATRIX_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+GIVING_CODES = re.compile(r"Quantized\w+|QuantizeV2|QuantizeDownAndShrinkRange|Requantize")
 
 # Their result has the shape of their first input.
 SHAPE_KEEPING = frozenset(

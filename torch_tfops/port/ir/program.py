@@ -45,3 +45,4 @@ class Program:
     reference: Reference
     signatures: dict[str, Signature] = field(default_factory=dict)
     variables: Variables | None = None  # None for a frozen graph, which has no saver either.
+    is_checkpoint: bool = False

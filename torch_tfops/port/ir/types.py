@@ -100,6 +100,8 @@ class Slot:
     is_frozen: bool = False  # By the user.
     is_moving: bool = False  # A batch norm's mean or variance.
     decoded_shape: list[int] | None = None  # Set if the graph computes it from stored codes.
+    # For eight-bit codes that are held as floats: the distance between two, and the code of zero.
+    code_scale: tuple[float, int] | None = None
 
 
 @dataclass(eq=False)

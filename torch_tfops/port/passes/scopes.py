@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from ... import nn
 from .._names import RESERVED_AT_TOP, Namer, common_start, enclosing, identifier, parent, snake_case
-from ..ir import Call, Layer, Op, Region, Slot, Stored
+from ..ir import Call, Layer, Op, Region, Slot, Stored, Value
 from ..ir.flags import FLAG
+from ..ir.kinds import GIVING_CODES
 from ..ir.state import touches_state
 from .context import Context
 
@@ -142,6 +143,10 @@ def _closed_scope(seeds: list[Op], scope: str, home: str) -> list[Op] | None:
     return ops
 
 
+def _is_codes(value: Value) -> bool:
+    return not value.index and bool(GIVING_CODES.fullmatch(value.op.kind))
+
+
 def _outline(ops: list[Op], path: str) -> Op | None:
     """Moves ops into a region of their own, if they take tensors and give just the last one's."""
     inside = set(ops)
@@ -152,7 +157,8 @@ def _outline(ops: list[Op], path: str) -> Op | None:
     if not given or [value.op for value in leaving] != ops[-1:]:
         return None
     frame, tensors = ops[0].frame, (value for value in given if FLAG not in value.op.attrs)
-    if any(value.is_sizes for value in (*tensors, *leaving)):
+    # Codes would cross as integers, and lose their gradient.
+    if any(value.is_sizes or _is_codes(value) for value in (*tensors, *leaving)):
         return None
     if any(op.frames or op.frame is not frame or touches_state(op) for op in ops):
         return None

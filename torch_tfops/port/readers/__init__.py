@@ -1,33 +1,70 @@
 """Files in, `Program` out. Nothing outside this folder sees protobuf."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from .._errors import PortError
 from ..ir import Graph, Op, Program, Value
 from ..ir.program import Given
-from . import files, saved_model
+from . import archives, files, locate, pipelines, saved_model
 from .graph_def import read_graph
 from .output_names import OutputNames
 from .saved_functions import add_signatures
-from .schema import SavedModel
+from .schema import GraphDef, MetaGraphDef, SavedModel
 
 
 def read(
     path: Path, known_ops: Collection[str], output_names: Callable[[str], Sequence[str]]
 ) -> Program:
     """``known_ops`` have converters, which may give the order of their outputs."""
-    message, file = files.read(path)
-    meta = saved_model.choose_graph(message) if type(message) is SavedModel else None
+    if not archives.is_archive(path):
+        return _read(locate.locate(path), known_ops, output_names)
+    temporary = tempfile.mkdtemp(prefix="torch_tfops-")
+    folder = Path(temporary, path.name)
+    try:
+        location = locate.in_archive(path, folder, archives.unpack(path, folder))
+        program = _read(location, known_ops, output_names)
+    except BaseException as error:
+        shutil.rmtree(temporary, ignore_errors=True)
+        if type(error) is PortError:
+            error.args = (str(error).replace(str(folder), str(path)),)
+        raise
+    # Variables are read only when they are needed, and again for `compare`.
+    remove = weakref.finalize(program, shutil.rmtree, temporary, ignore_errors=True)
+    if not program.variables or not program.variables.by_node:
+        remove()
+    return program
+
+
+def _prefix(message: Any, location: locate.Location) -> Path:
+    if type(message) is MetaGraphDef and locate.has_variables(message.graph_def):
+        return location.variables or locate.variables_beside(location.graph)
+    return location.graph.parent / "variables" / "variables"
+
+
+def _read(
+    location: locate.Location,
+    known_ops: Collection[str],
+    output_names: Callable[[str], Sequence[str]],
+) -> Program:
+    message = files.read(location.graph)
+    meta: Any = None
+    if type(message) is not GraphDef:
+        meta = saved_model.choose_graph(message) if type(message) is SavedModel else message
 
     def read_ops() -> tuple[Graph, saved_model.Saved | None]:
         graph_def = meta.graph_def if meta else message
         definitions = [function.signature for function in graph_def.library.function]
         definitions += meta.meta_info_def.stripped_op_list.op if meta else []
         graph = read_graph(graph_def, OutputNames(output_names, definitions))
-        return graph, saved_model.Saved(meta, graph, file.parent) if meta else None
+        pipelines.replace_with_placeholders(graph)
+        return graph, saved_model.Saved(meta, graph, _prefix(message, location)) if meta else None
 
     graph, saved = read_ops()
     if saved and not saved_model.signatures_of(meta) and add_signatures(meta, saved.node_of_object):
@@ -51,4 +88,5 @@ def read(
 
     if not saved:
         return Program(graph, reference)
-    return Program(graph, reference, saved_model.signatures_of(meta), saved.variables)
+    signatures = saved_model.signatures_of(meta)
+    return Program(graph, reference, signatures, saved.variables, is_checkpoint=meta is message)

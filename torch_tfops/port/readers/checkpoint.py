@@ -1,7 +1,10 @@
-"""Reads a SavedModel's variables. The index is a LevelDB table of entries in the data shards."""
+"""Reads a checkpoint's variables. The index is a LevelDB table of entries in the data shards."""
 
 import bisect
+import collections
+import contextlib
 import itertools
+import os
 import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,8 +18,10 @@ from torch import Tensor
 from .._errors import PortError
 from ..ir.types import element_count
 from .files import refuse_known_formats
-from .protos import dtype_of, from_bytes
-from .schema import BundleEntry, BundleHeader
+from .protos import _tensor_of, dtype_of, from_bytes
+from .schema import BundleEntry, BundleHeader, SavedSlices
+
+OBJECT_GRAPH = b"_CHECKPOINTABLE_OBJECT_GRAPH"  # The key that marks TF2's checkpoints.
 
 _FOOTER_BYTES = 48
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
@@ -85,16 +90,93 @@ def as_slices(extents: Sequence[tuple[int, int]]) -> tuple[slice, ...]:
     return tuple(slice(None) if n < 0 else slice(start, start + n) for start, n in extents)
 
 
+def _extents(part: Any) -> list[tuple[int, int]]:
+    return [(axis.start, axis.length if axis.HasField("length") else -1) for axis in part.extent]
+
+
+@contextlib.contextmanager
+def _reporting_damage(table: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, OverflowError, struct.error, DecodeError) as error:
+        refuse_known_formats(table)
+        raise PortError(f"{table} is truncated or corrupt ({error}): copy it again") from None
+
+
+def _joined(
+    parts: Sequence[Tensor],
+    extents: Sequence[Sequence[tuple[int, int]]],
+    shape: list[int],
+    what: str,
+) -> Tensor:
+    corrupt = PortError(f"the slices of {what} do not fit: the checkpoint is corrupt or incomplete")
+    count = element_count(shape, what)
+    if not parts or len(parts) != len(extents) or sum(part.numel() for part in parts) != count:
+        raise corrupt
+    whole = torch.zeros(shape, dtype=parts[0].dtype, device="cpu")
+    for part, extent in zip(parts, extents, strict=True):
+        if len(extent) != len(shape) or whole[as_slices(extent)].shape != part.shape:
+            raise corrupt
+        whole[as_slices(extent)] = part
+    return whole
+
+
+def is_single_file(path: Path) -> bool:
+    """Whether it is a checkpoint in the format from before TensorFlow 0.12."""
+    if path.suffix == ".index" or not path.is_file() or path.stat().st_size < _FOOTER_BYTES:
+        return False
+    with path.open("rb") as file:
+        file.seek(-len(_MAGIC), os.SEEK_END)
+        return file.read() == _MAGIC
+
+
+def open_checkpoint(prefix: Path) -> "Checkpoint | SingleFileCheckpoint":
+    # Like TensorFlow, this prefers the newer format.
+    is_old = prefix.is_file() and not Path(f"{prefix}.index").exists()
+    return SingleFileCheckpoint(prefix) if is_old else Checkpoint(prefix)
+
+
+class SingleFileCheckpoint:
+    """One table holds the tensors' types and shapes, under the empty key, and all their slices."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._slices = path, collections.defaultdict(list)
+        with _reporting_damage(path):
+            entries = _read_table(path.read_bytes())
+            listed = SavedSlices.FromString(entries.pop(b"")).meta.tensor
+            for entry in entries.values():
+                part = SavedSlices.FromString(entry).data
+                self._slices[part.name.encode()].append(part)
+        self._tensors = {tensor.name.encode(): tensor for tensor in listed}
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._tensors
+
+    def read(self, key: bytes) -> Tensor:
+        if key not in self:
+            raise PortError(f"{self._path} lacks {key!r}: it is another model's")
+        what, declared = f"{key!r} in {self._path}", self._tensors[key]
+        shape, parts = [dim.size for dim in declared.shape.dim], []
+        extents = [_extents(part.slice) for part in self._slices[key]]
+        for part, extent in zip(self._slices[key], extents, strict=True):
+            part.data.dtype = declared.type
+            part.data.ClearField("tensor_shape")
+            for size, (_, length) in zip(shape, extent, strict=False):
+                part.data.tensor_shape.dim.add(size=size if length < 0 else length)
+            # Unlike a constant, a slice lists every value.
+            if (values := _tensor_of(part.data, what, fill=False)).is_meta:
+                raise PortError(f"{what} lacks values: the file is corrupt")
+            parts.append(values)
+        return _joined(parts, extents, shape, what)
+
+
 class Checkpoint:
     def __init__(self, prefix: Path) -> None:
         self._prefix = prefix
         index = self._file("index")
-        try:
+        with _reporting_damage(index):
             self._entries = _read_table(index.read_bytes())
             header = BundleHeader.FromString(self._entries[b""])
-        except (ValueError, KeyError, OverflowError, struct.error, DecodeError) as error:
-            refuse_known_formats(index)
-            raise PortError(f"{index} is truncated or corrupt ({error}): copy it again") from None
         if header.endianness:
             raise PortError(f"{index} is big-endian: save it again on a little-endian machine")
         self._shards, self._keys = header.num_shards, sorted(self._entries)
@@ -105,7 +187,7 @@ class Checkpoint:
     def _file(self, suffix: str) -> Path:
         path = Path(f"{self._prefix}.{suffix}")
         if not path.is_file():
-            raise PortError(f"{path} is missing: copy the SavedModel's whole folder")
+            raise PortError(f"{path} is missing: copy all of the model's files")
         return path
 
     def _entry(self, key: bytes) -> Any:
@@ -139,18 +221,5 @@ class Checkpoint:
         # keeps their order.
         first, end = (bisect.bisect(self._keys, b"\0%b\0%c" % (key, mark)) for mark in (1, 2))
         parts = [self._read_whole(key, self._entry(own)) for own in self._keys[first:end]]
-        extents = sorted(
-            [(axis.start, axis.length if axis.HasField("length") else -1) for axis in part.extent]
-            for part in entry.slices
-        )
-        shape = [dim.size for dim in entry.shape.dim]
-        corrupt = PortError(f"{self._prefix}.index is corrupt: the slices of {key!r} do not fit")
-        count = element_count(shape, repr(key))
-        if len(parts) != len(extents) or sum(part.numel() for part in parts) != count:
-            raise corrupt
-        whole = torch.zeros(shape, dtype=parts[0].dtype, device="cpu")
-        for part, extent in zip(parts, extents, strict=True):
-            if len(extent) != len(shape) or whole[as_slices(extent)].shape != part.shape:
-                raise corrupt
-            whole[as_slices(extent)] = part
-        return whole
+        extents, shape = sorted(map(_extents, entry.slices)), [dim.size for dim in entry.shape.dim]
+        return _joined(parts, extents, shape, f"{key!r} in {self._prefix}.index")

@@ -1,4 +1,4 @@
-"""What a SavedModel adds to its graph: signatures and variables."""
+"""What a MetaGraphDef, alone or in a SavedModel, adds to its graph: signatures and variables."""
 
 import functools
 import re
@@ -14,9 +14,10 @@ from .._names import natural_order
 from ..ir import VARIABLES, Graph, Op, Signature, Variable, Variables, origin, tensor_name
 from ..ir.effects import written_variables
 from ..ir.order import ancestors
-from .checkpoint import Checkpoint, as_slices
+from .checkpoint import Checkpoint, SingleFileCheckpoint, as_slices, open_checkpoint
 from .schema import VariableDef
 
+_RESTORES = ("RestoreV2", "RestoreSlice")
 _INIT_KEYS = ("saved_model_main_op", "legacy_init_op")
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # The shared name that shares nothing.
 
@@ -79,8 +80,8 @@ def storage_of(variable: Op) -> tuple[str, str]:
 class Saved:
     """Finds each variable's name and value, and what the init op does to it."""
 
-    def __init__(self, meta: Any, graph: Graph, folder: Path) -> None:
-        self.prefix = folder / "variables" / "variables"
+    def __init__(self, meta: Any, graph: Graph, prefix: Path) -> None:
+        self.prefix = prefix
         self.variables = variables = Variables()
         self.places: dict[str, Place] = {}
         self._objects = meta.object_graph_def.nodes
@@ -137,8 +138,8 @@ class Saved:
         return index if found else None
 
     @functools.cached_property
-    def _checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.prefix)
+    def _checkpoint(self) -> Checkpoint | SingleFileCheckpoint:
+        return open_checkpoint(self.prefix)
 
     def _read(self, place: Place) -> Tensor:
         value = self._checkpoint.read(place.key)
@@ -168,7 +169,7 @@ def _saved_by_name(meta: Any, graph: Graph, prefix: Path) -> Iterator[tuple[Op, 
     """Without a saver, as in TF1 Hub's modules, the keys are those of TensorFlow's default one."""
     listed = {v.variable_name: v.save_slice_info_def for v in _definitions(meta, "variables")}
     variables = [o for o in graph.ops.values() if o.kind in VARIABLES and not o.scope]
-    checkpoint = Checkpoint(prefix) if variables and prefix.parent.is_dir() else ()
+    checkpoint = open_checkpoint(prefix) if variables and prefix.parent.is_dir() else ()
     for variable in variables:
         part = listed.get(f"{variable.name}:0")
         if part and part.full_name:
@@ -184,7 +185,7 @@ def _restored(graph: Graph, run: Collection[Op]) -> Iterator[tuple[Op, bytes, st
     A graph may hold other savers, such as one that puts moving averages into the weights.
     """
     for restore in graph.ops.values():
-        if restore.kind != "RestoreV2" or len(restore.inputs) != 3 or restore not in run:
+        if restore.kind not in _RESTORES or len(restore.inputs) != 3 or restore not in run:
             continue
         keys, parts = (origin(value).constant for value in restore.inputs[1:])
         if not keys or not parts:

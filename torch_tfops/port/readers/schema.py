@@ -96,6 +96,11 @@ _MESSAGES = {
         dtype=1:DataType shape=2:Shape shard_id=3:int32 offset=4:int64 size=5:int64
         crc32c=6:fixed32 slices=7:[Slice]
     """,
+    "CheckpointState": "model_checkpoint_path=1:string",
+    "SavedSlices": "meta=1:SavedTensors data=2:SavedSlice",
+    "SavedTensors": "tensor=1:[SavedTensor]",
+    "SavedTensor": "name=1:string shape=2:Shape type=3:DataType",
+    "SavedSlice": "name=1:string slice=2:Slice data=3:Tensor",
     "Slice": "extent=1:[Extent]",
     "Extent": "start=1:int64 length=2:int64?",
 }
@@ -146,3 +151,6 @@ SavedModel: Any = message_factory.GetMessageClass(_DECLARED["SavedModel"])
 VariableDef: Any = message_factory.GetMessageClass(_DECLARED["VariableDef"])
 BundleHeader: Any = message_factory.GetMessageClass(_DECLARED["BundleHeaderProto"])
 BundleEntry: Any = message_factory.GetMessageClass(_DECLARED["BundleEntryProto"])
+MetaGraphDef: Any = message_factory.GetMessageClass(_DECLARED["MetaGraphDef"])
+CheckpointState: Any = message_factory.GetMessageClass(_DECLARED["CheckpointState"])
+SavedSlices: Any = message_factory.GetMessageClass(_DECLARED["SavedSlices"])

@@ -15,7 +15,7 @@ from .saved_model import Saved, init_op, storage_of
 
 # Besides what has a converter. None of these writes a file or runs code.
 _FOR_LOADING = re.compile(
-    r"Placeholder|RestoreV2|(Stateful)?PartitionedCall|VarIsInitializedOp|DisableCopyOnRead"
+    r"Placeholder|Restore(V2|Slice)|(Stateful)?PartitionedCall|VarIsInitializedOp|DisableCopyOnRead"
     rf"|\w*HashTable\w*|LookupTableImport\w*|{WRITES.pattern}"
 )
 

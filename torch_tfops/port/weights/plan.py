@@ -6,25 +6,31 @@ from collections.abc import Collection, Iterator, Sequence
 from ..ir import ADDS, FUSED_BATCH_NORMS, IDENTITIES, Op, Program, Slot, origin
 from ..ir.patterns import match_batch_norm
 from .decoded import decoded_arrays, is_array
+from .eight_bit import code_scale, is_quantized_as_weight
 from .keys import Keys
 from .roles import name_by_roles
 from .selection import Selector
-from .uses import KERNEL_INPUTS, any_in, uses
+from .uses import KERNEL_INPUTS, LAYER_INPUTS, any_in, uses
 
 # What freezing leaves of a variable's name: TF1's, that after constant folding, and TF2's.
 _FROZEN_SUFFIX = re.compile(r"/(read(/_\d+__cf__\d+)?|ReadVariableOp(_\d+)?(/resource)?)$")
 _STATISTIC_NAME = re.compile(r"(moving|running)_(mean|var)")
 _ROOTS = ("Sqrt", "Rsqrt")
 # The inputs of each op that hold weights, whatever their history.
-_WEIGHT_INPUTS = KERNEL_INPUTS | {"BiasAdd": (1,)}
+_WEIGHT_INPUTS = {**KERNEL_INPUTS, **LAYER_INPUTS, "BiasAdd": (1,)}
 # Those that probably do, in a graph that does not show which constants were variables.
 _LIKELY_WEIGHT_INPUTS: dict[str, Collection[int]] = {
     **dict.fromkeys([*ADDS, "Mul", "ConcatV2"], (0, 1)),
     **dict.fromkeys(FUSED_BATCH_NORMS, (1, 2)),
     **dict.fromkeys(["Gather", "GatherV2", "Sub"], (0,)),
 }
-_STATISTIC_INPUTS: dict[str, Collection[int]] = {
+_MOVING_INPUTS: dict[str, Collection[int]] = {
     **dict.fromkeys(FUSED_BATCH_NORMS, (3, 4)),
+    "BatchNormWithGlobalNormalization": (1, 2),
+}
+_STATISTIC_INPUTS: dict[str, Collection[int]] = {
+    **_MOVING_INPUTS,
+    **{f"QuantizeAndDequantizeV{version}": (1, 2) for version in (2, 3, 4)},
     **dict.fromkeys(["Sub", "RealDiv"], (1,)),
     **dict.fromkeys(_ROOTS, (0,)),
     **dict.fromkeys(["FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"], (1, 2)),
@@ -46,11 +52,18 @@ def plan_slots(
     floats = [] if slots else [*filter(_is_float, arrays), *decoded]
     weights = set(_guess_weights(floats)) - statistics
     keys = Keys()
-    keys.assign(slots.values())
+    # An optimizer's ``kernel/Adam`` would make a scope of ``kernel``. For SavedModels it must go on
+    # doing so, since stored state_dicts have those keys.
+    names = {slot.name for slot in slots.values()} if program.is_checkpoint else set()
+    for is_inner in (False, True):
+        keys.assign([s for s in slots.values() if _is_inside(s.name, names) == is_inner])
     for group in (arrays, list(decoded)):
         stored = {op.name: Slot(_readable_name(op), op in weights) for op in group}
         keys.assign(stored.values())
         slots |= stored
+    for op in arrays:
+        if scale := code_scale(op):
+            slots[op.name].code_scale, slots[op.name].trainable = scale, not variables
     for op, shape in decoded.items():
         slots[op.name].decoded_shape = shape
     for node, slot in slots.items():
@@ -81,6 +94,10 @@ def plan_slots(
         keys.assign(chosen.values())
         name_by_roles(graph, slots | chosen, renamable, in_norms)  # They may be in the way.
     return slots | chosen
+
+
+def _is_inside(name: str, scopes: Collection[str]) -> bool:
+    return any(name[: slash.start()] in scopes for slash in re.finditer("/", name))
 
 
 def _is_float(constant: Op) -> bool:
@@ -116,7 +133,8 @@ def _guess_weights(floats: Sequence[Op]) -> Iterator[Op]:
             continue
         found = list(uses(constant))
         is_likely = not were_variables and any_in(_LIKELY_WEIGHT_INPUTS, found)
-        if constant in were_variables or is_likely or any_in(_WEIGHT_INPUTS, found):
+        is_sure = any_in(_WEIGHT_INPUTS, found) or is_quantized_as_weight(found)
+        if constant in were_variables or is_likely or is_sure:
             yield constant
 
 
@@ -127,7 +145,7 @@ def _is_statistic(stored: Op) -> bool:
 def _is_moving(stored: Op, name: str) -> bool:
     """Whether it is a batch norm's mean or variance. That gets an epsilon, and then a root."""
     return bool(_STATISTIC_NAME.search(name)) or any(
-        (user.kind in FUSED_BATCH_NORMS and position in (3, 4))
+        position in _MOVING_INPUTS.get(user.kind, ())
         or (user.kind in ADDS and _adds_scalar(user) and _feeds_root(user))
         for user, position in uses(stored)
     )

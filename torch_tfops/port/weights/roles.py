@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from .._names import Namer, enclosing, natural_order, parent
 from ..ir import ADDS, FUSED_BATCH_NORMS, IDENTITIES, Graph, Op, Slot, origin
-from .uses import KERNEL_INPUTS, uses
+from .uses import KERNEL_INPUTS, LAYER_INPUTS, uses
 
 # Names that TensorFlow makes up: for tensors, and for scopes inside a layer that are no node's.
 _MADE_UP = re.compile(r"(Const|Cast|ReadVariableOp|resource|unknown|batchnorm|einsum)(_\d+)?|\d+")
@@ -75,6 +75,8 @@ def _role(weight: Op) -> str | None:
         other = origin(user.inputs[position - 1])
         if position in KERNEL_INPUTS.get(user.kind, ()):
             return "depthwise_kernel" if user.kind.startswith("Depthwise") else "kernel"
+        if role := LAYER_INPUTS.get(user.kind, {}).get(position):
+            return role
         if user.kind in FUSED_BATCH_NORMS and position < len(_IN_FUSED_NORM):
             return _IN_FUSED_NORM[position]
         if user.kind in ("Gather", "GatherV2") and position == 0:

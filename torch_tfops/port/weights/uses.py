@@ -8,9 +8,19 @@ from ..ir.kinds import MATRIX_PRODUCTS
 # The inputs of each op that hold a filter or a matrix.
 KERNEL_INPUTS: dict[str, Collection[int]] = {
     **dict.fromkeys(["Conv2D", "DepthwiseConv2dNative", "Conv2DBackpropInput"], (1,)),
+    **dict.fromkeys(["Conv3D", "Conv3DBackpropInputV2"], (1,)),
     **dict.fromkeys([*MATRIX_PRODUCTS, "Einsum"], (0, 1)),
     "FusedResizeAndPadConv2D": (3,),
     "FusedPadConv2D": (2,),
+}
+# The roles of the inputs of ops that are whole layers.
+_LSTM = ("kernel", "input_peephole", "forget_peephole", "output_peephole", "bias")
+LAYER_INPUTS: dict[str, dict[int, str]] = {
+    **{op: dict(enumerate(_LSTM, 4)) for op in ("BlockLSTM", "BlockLSTMV2")},
+    **{op: {3: "params"} for op in ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")},
+    "LSTMBlockCell": dict(enumerate(_LSTM, 3)),
+    "GRUBlockCell": {2: "gate_kernel", 3: "candidate_kernel", 4: "gate_bias", 5: "candidate_bias"},
+    "BatchNormWithGlobalNormalization": {3: "beta", 4: "gamma"},
 }
 _HANDED_ON = (
     *IDENTITIES,
