@@ -13,6 +13,7 @@ from torch_tfops import port
 from torch_tfops.port.readers.protos import dtype_of
 
 LOADABLE = [tf.as_dtype(number) for number in range(1, 24) if dtype_of(number).in_torch]
+LOADABLE = [dtype for dtype in LOADABLE if not dtype.is_complex]  # family_cases.py has those.
 # The attribute that gives the dtype of an op's data is the first of these that it has.
 DATA_TYPES = ("T", "SrcT", "Tparams", "Ta", "dtype", "Tidx")
 LARGEST_MEASURED = 128

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 # These are refused at load, by name.
-REFUSED = {("Conv2D", "int32"), ("Conv2DBackpropInput", "int32")}
+REFUSED = {("Conv2D", "int32"), ("Conv2DBackpropInput", "int32"), ("MatrixInverse", "float16")}
 # TensorFlow's vector code and its scalar code give zeros of different signs. Either will do.
 SELF_CONTRADICTING = {"Maximum", "Minimum", "Relu", "Relu6", "Xdivy", "Xlog1py", "Xlogy"}
 
@@ -152,6 +152,14 @@ def floats_saturate_where_tensorflows_answer_depends_on_their_position(s):
     return s.ours == np.trunc(np.clip(np.nan_to_num(s.x), *ends))
 
 
+@differs("Cast", VALUE)
+def a_float_beyond_a_wide_unsigned_type_has_no_defined_value(s):
+    target = s.attrs["DstT"]
+    if "float" not in s.dtype.name or target.name not in ("uint32", "uint64"):
+        return False
+    return ~((s.x > -1) & (s.x < target.max))
+
+
 @differs("Dequantize QuantizeV2", VALUE)
 def tensorflow_wraps_the_largest_int32(s):
     return s.attrs["T"].size == 4 and np.isclose(s.ours, -s.theirs) & (s.ours > 0)
@@ -191,6 +199,11 @@ def tensorflow_has_no_gradient_for_the_images_of_a_glimpse(s):
 @differs("MaxPool MaxPoolV2", GRADIENT)
 def tensorflow_sends_the_gradient_to_a_nan_that_it_skipped(s):
     return np.isnan(s.x).any((1, 2), keepdims=True)
+
+
+@differs("MaxPool3D", GRADIENT)
+def tensorflow_gives_each_of_tied_maxima_the_whole_gradient(s):
+    return len(np.unique(s.x)) < s.x.size
 
 
 @differs("CropAndResize", GRADIENT)

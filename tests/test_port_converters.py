@@ -1,17 +1,20 @@
 """Each converter against live TensorFlow: values, dtypes, gradients and written-out source."""
 
+import family_cases
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
 import pytest
 import tensorflow as tf
 import torch
+from edge_indexing import INDEXING
 from graph_cases import CASES, FILTER, IMAGES, PADS, WITH_GRADIENTS, X, asserted
 from graphs import check_graph, converters_tested_together, save_graph, v1
 from tensorflow.python.tools import optimize_for_inference_lib
 
 from torch_tfops import port
 from torch_tfops.port.converters.node import CONVERTERS
+from torch_tfops.port.ir.kinds import RANDOM
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -28,8 +31,8 @@ def test_converter_matches_tensorflow(name, tmp_path):
 
 
 def test_every_converter_has_a_case(tmp_path):
-    tested = set()
-    for function, *inputs in CASES.values():
+    tested = INDEXING | RANDOM | family_cases.WITHOUT_KERNELS
+    for function, *inputs in (*CASES.values(), *family_cases.CASES.values()):
         graph = save_graph(tmp_path, function, *map(np.asarray, inputs))[1]
         tested |= {operation.type for operation in graph.get_operations()}
     # These are in the SavedModels of test_port_files.py.

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import tensorflow as tf
+import torch
 from edge_calls import Batch, Op, output_weights, typings
 from edge_cases import RECIPES, Call, Values, elementwise, is_float
 from edge_differences import (
@@ -20,17 +21,21 @@ from edge_differences import (
     Seen,
     allowed_to_differ,
 )
+from edge_indexing import INDEXING
+from edge_windows import WINDOWS
+from family_cases import ROUNDED
 from graphs import converters_tested_together
 
 import torch_tfops.port.converters  # noqa: F401
 from torch_tfops import port
 from torch_tfops.port.converters.node import CONVERTERS
+from torch_tfops.port.converters.rare_dtypes import refused_dtypes
 
 # These compute nothing from tensors. Const is in every graph here, and test_port_files.py and
 # test_port_converters.py have the rest.
 NOT_FUNCTIONS = {"Assert", "Const", "NoOp"}
 NOT_FUNCTIONS |= {"ReadVariableOp", "ResourceGather", "VarHandleOp", "Variable", "VariableV2"}
-NOT_FUNCTIONS |= converters_tested_together()
+NOT_FUNCTIONS |= converters_tested_together() | ROUNDED - INDEXING - WINDOWS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about NaN.
 
@@ -150,6 +155,8 @@ def test_converter_matches_tensorflow_at_the_edges(name, tmp_path):
     faults, compared = [], 0
     for types in typings(name):
         op, batch = Op(name, types), Batch()
+        if name != "Cast" and getattr(torch, op.dtype.name) in refused_dtypes(name):
+            continue
         expectations = list(gather_expectations(op, batch))
         if not expectations:
             assert_runs_or_is_refused(op, tmp_path)

@@ -17,7 +17,7 @@ from ._opened import Names, OpenedModel, PathLike
 from .converters.node import CONVERTERS
 from .ir import Frame, Op, Region, Value
 from .ir.control import LOOP_VARIABLE
-from .ir.draws import is_random
+from .ir.kinds import RANDOM
 from .ir.order import downstream
 from .ir.switches import TF1_KINDS
 from .runtime._lists import TensorList
@@ -119,7 +119,7 @@ def _with_draws(region: Region) -> set[str]:
     frames: set[Frame | None] = set()
     names = set()
     for op in region.ops:
-        if is_random(op) or not frames.isdisjoint(op.frames):
+        if op.kind in RANDOM or not frames.isdisjoint(op.frames):
             frames.add(op.frame)
             names |= {value.name for value in op.outputs.values()}
     return names

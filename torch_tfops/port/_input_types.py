@@ -4,8 +4,10 @@ from typing import Any
 
 from .converters.node import is_built_in
 from .ir import DType, Op, Value
+from .ir.kinds import RANDOM
 
-_FLOAT, _BOOL = DType("float"), DType("bool")
+_FLOAT, _BOOL, _INT32, _INT64 = map(DType, ("float", "bool", "int32", "int64"))
+_AXES = ("", "2D", "3D")
 
 # The type of each of an op's first inputs: an attribute's name or a type. None leaves it open.
 # Of the other ops, the first input has the type T.
@@ -38,6 +40,42 @@ _INPUTS: dict[str, tuple[str | DType | None, ...]] = {
     "QuantizedConv2D": ("Tinput", "Tfilter", *[_FLOAT] * 4),
     "QuantizedReshape": ("T", None, _FLOAT, _FLOAT),
     "Requantize": ("Tinput", *[_FLOAT] * 4),
+    **dict.fromkeys(RANDOM, ()),
+    **dict.fromkeys(["Multinomial", "RandomShuffle"], ("T",)),
+    **dict.fromkeys(["StatelessMultinomial", "StatelessShuffle"], ("T",)),
+    **dict.fromkeys(
+        ["StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg"], ("Tseed",)
+    ),
+    **{f"{kind}{axes}": ("Tcomplex",) for kind in ("FFT", "IFFT", "IRFFT") for axes in _AXES},
+    **{f"RFFT{axes}": ("Treal",) for axes in _AXES},
+    **{f"NonMaxSuppressionV{version}": ("T", "T") for version in (2, 3, 4, 5)},
+    **dict.fromkeys(["NonMaxSuppression", "NonMaxSuppressionWithOverlaps"], (_FLOAT, _FLOAT)),
+    **dict.fromkeys(["AdjustContrastv2", "AdjustHue", "AdjustSaturation"], ("T", _FLOAT)),
+    **{f"ImageProjectiveTransformV{version}": ("dtype", _FLOAT) for version in (2, 3)},
+    **dict.fromkeys(["BlockLSTM", "BlockLSTMV2"], (_INT64, *["T"] * 8)),
+    **dict.fromkeys(["CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"], (*["T"] * 4, _INT32)),
+    **dict.fromkeys(["CudnnRNNCanonicalToParams", "CudnnRNNCanonicalToParamsV2"], ()),
+    **dict.fromkeys(["CTCGreedyDecoder", "DynamicPartition"], ("T", _INT32)),
+    **dict.fromkeys(["InTopK", "InTopKV2"], (_FLOAT, "T")),
+    **dict.fromkeys(["MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3"], ("T", "T")),
+    **dict.fromkeys(["HistogramFixedWidth", "LinSpace", "MatrixSolveLs"], ("T", "T")),
+    **{f"SparseTensorDense{kind}": ("Tindices", "T", None, "T") for kind in ("Add", "MatMul")},
+    **{
+        f"{family}{kind}": ("T", "Tindices", *["T"] * (family == "TensorScatter"))
+        for family in ("Segment", "TensorScatter", "UnsortedSegment")
+        for kind in ("Add", "Max", "Mean", "Min", "Prod", "Sub", "Sum", "Update")
+    },
+    "Bincount": (_INT32, None, "T"),
+    "CombinedNonMaxSuppression": (_FLOAT, _FLOAT),
+    "Conv3DBackpropInputV2": (None, "T", "T"),
+    "DenseBincount": ("Tidx", None, "T"),
+    "Empty": (),
+    "ReverseSequence": ("T", "Tlen"),
+    "ScaleAndTranslate": ("T", None, _FLOAT, _FLOAT),
+    "ScatterNd": ("Tindices", "T"),
+    "SparseSoftmaxCrossEntropyWithLogits": ("T", "Tlabels"),
+    "SparseToDense": ("Tindices", None, "T", "T"),
+    "UnravelIndex": ("Tidx", "Tidx"),
     "BatchMatMulV3": ("Ta", "Tb"),
     "Cast": ("SrcT",),
     "Conv2DBackpropInput": (None, "T", "T"),
@@ -52,14 +90,21 @@ _INPUTS: dict[str, tuple[str | DType | None, ...]] = {
     "ResourceGather": ("dtype", "Tindices"),
 }
 _ALL_OF_TYPE_T = """
-    Add AddN AddV2 Atan2 BatchMatMul BatchMatMulV2 BiasAdd BiasAddV1 BitwiseAnd BitwiseOr
-    BitwiseXor ClipByValue Conv2D DepthwiseConv2dNative Div DivNoNan Einsum Equal FloorDiv
-    FloorMod FusedBatchNorm Greater GreaterEqual IdentityN Less LessEqual MatMul Maximum Minimum Mod
-    Mul MulNoNan NotEqual Pack Pow RealDiv ShapeN SquaredDifference Sub TruncateDiv TruncateMod
-    Xdivy Xlog1py Xlogy
+    AccumulateNV2 Add AddN AddV2 ApproximateEqual Atan2 BatchMatMul BatchMatMulV2
+    BatchNormWithGlobalNormalization Betainc BiasAdd BiasAddV1 BitwiseAnd BitwiseOr BitwiseXor
+    ClipByValue Complex Conv2D Conv3D Cross DepthwiseConv2dNative Dilation2D Div DivNoNan Einsum
+    Equal FloorDiv FloorMod FusedBatchNorm GRUBlockCell Greater GreaterEqual IdentityN Igamma
+    Igammac LSTMBlockCell LeftShift Less LessEqual ListDiff LowerBound MatMul MatrixSolve
+    MatrixTriangularSolve Maximum Minimum Mod Mul MulNoNan NextAfter NotEqual Pack ParallelConcat
+    Polygamma Pow RealDiv RightShift ShapeN SoftmaxCrossEntropyWithLogits SquaredDifference Sub
+    TruncateDiv TruncateMod UpperBound Xdivy Xlog1py Xlogy Zeta
 """.split()  # noqa: SIM905
 # A SavedModel leaves out an attribute that has its default value.
-_FLOAT_BY_DEFAULT = ("MaxPool", "MaxPoolV2", "LRN", "LeakyRelu")
+_FLOAT_BY_DEFAULT = """
+    AdjustContrastv2 AdjustHue AdjustSaturation CTCGreedyDecoder Complex HSVToRGB LRN LeakyRelu
+    MaxPool MaxPoolV2 NextAfter NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4
+    NonMaxSuppressionV5 RFFT RFFT2D RFFT3D RGBToHSV
+""".split()  # noqa: SIM905
 # For a tensor that the ops after it only read as a size, or that is itself an output.
 _OUTPUT_ATTRIBUTES = ("DstT", "out_type", "output_type", "dtype")
 
@@ -72,6 +117,8 @@ def _input_rule(op: Op, position: int) -> str | DType | None:
         return "T" if position <= len(op.inputs) // 3 else _FLOAT
     if kind == "ConcatV2":
         return "T" if position < len(op.inputs) - 1 else None
+    if kind in ("DynamicStitch", "ParallelDynamicStitch"):
+        return "T" if 2 * position >= len(op.inputs) else _INT32
     rules = _INPUTS.get(kind, ("T",) if is_built_in(kind) else ())
     return rules[position] if position < len(rules) else None
 

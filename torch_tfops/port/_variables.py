@@ -8,7 +8,7 @@ from torch import Tensor
 from ._errors import PortError
 from ._opened import OpenedModel
 from .ir import Op, Value, Variable, Variables
-from .ir.draws import is_random
+from .ir.kinds import RANDOM
 
 _SIGNS = {"Assign": 0, "AssignAdd": 1, "AssignSub": -1}
 _REFUSAL = "the SavedModel's init op {}: that is not supported"
@@ -53,7 +53,7 @@ def _initializer(name: str, variables: Variables, opened: OpenedModel) -> tuple[
         other = variables.first_nodes.get(source)
         if (
             source.kind == "Placeholder"
-            or is_random(source)
+            or source.kind in RANDOM
             or (other != name and other in variables.initializers)
         ):
             raise NotImplementedError(_REFUSAL.format(f"sets it from {source.name}, which varies"))

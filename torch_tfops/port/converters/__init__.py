@@ -2,31 +2,56 @@
 
 from . import (
     arrays,
+    bits,
+    detection,
+    diagonals,
     eight_bit,
     elementwise,
     images,
     layers,
+    linalg,
     lists,
+    photos,
     plumbing,
     quantization,
+    random,
     reductions,
+    scatters,
+    scores,
+    sequences,
+    signals,
+    special,
     state,
+    volumes,
 )
 
 # isort: split
-from . import sizes, widening  # These add to the converters above.
+from . import rare_dtypes, sizes, widening  # These add to the converters above.
 
 __all__ = [
     "arrays",
+    "bits",
+    "detection",
+    "diagonals",
     "eight_bit",
     "elementwise",
     "images",
     "layers",
+    "linalg",
     "lists",
+    "photos",
     "plumbing",
     "quantization",
+    "random",
+    "rare_dtypes",
     "reductions",
+    "scatters",
+    "scores",
+    "sequences",
+    "signals",
     "sizes",
+    "special",
     "state",
+    "volumes",
     "widening",
 ]

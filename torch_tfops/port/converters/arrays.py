@@ -9,7 +9,7 @@ import torch_tfops as tfops
 from .. import runtime
 from ..ir.kinds import SLICE_MASKS
 from .node import Node, converter
-from .operands import is_literal, refuse_dtypes, small_operand
+from .operands import is_literal, small_operand
 from .values import Sizes
 
 
@@ -69,11 +69,32 @@ def fill(node: Node) -> Any:
 
 @converter("Range")
 def range_of(node: Node) -> Any:
-    refuse_dtypes(node, torch.uint16, attribute="Tidx")
     dtype = node.dtype("Tidx", torch.int32)
     if dtype.is_floating_point:
         return node.call(runtime.range_of, *node.tensors(3)).detach()  # As in TensorFlow.
     return node.call(torch.arange, *map(node.axis, range(3)), dtype=dtype, device=node.device)
+
+
+@converter("LinSpace")
+def linspace(node: Node) -> Any:
+    return node.call(runtime.linspace, *node.tensors(2), node.axis(2)).detach()  # As in TensorFlow.
+
+
+@converter("Empty")
+def empty(node: Node) -> Any:
+    if not node.attr("init", False):
+        raise NotImplementedError("with init=False its values are not defined")
+    return node.call(torch.zeros, node.ints(0), dtype=node.model_dtype("dtype"), device=node.device)
+
+
+@converter("DeepCopy")
+def copy(node: Node) -> Any:
+    return node.tensor().clone()
+
+
+@converter("UnravelIndex")
+def unravel_index(node: Node) -> Any:
+    return node.call(runtime.unravel_index, *node.tensors(2))
 
 
 @converter("OneHot")
@@ -86,6 +107,13 @@ def one_hot(node: Node) -> Any:
 @converter("ReverseV2")
 def reverse(node: Node) -> Any:
     return node.tensor().flip(node.ints(1))
+
+
+@converter("Reverse")
+def reverse_by_flags(node: Node) -> Any:
+    if not isinstance(flags := node.ints(1), list) or not is_literal(flags):
+        return node.tensor().flip(node.tensor(1).nonzero().flatten().tolist())
+    return node.tensor().flip([axis for axis, flag in enumerate(flags) if flag])
 
 
 @converter("MatrixBandPart")
@@ -113,6 +141,11 @@ def concatenate(node: Node) -> Any:
 @converter("Concat")
 def concatenate_axis_first(node: Node) -> Any:
     return node.call(torch.cat, node.tensors()[1:], node.axis(0))
+
+
+@converter("ParallelConcat", ignored=["shape"])
+def concatenate_rows(node: Node) -> Any:
+    return node.call(torch.cat, node.tensors()).detach()  # As in TensorFlow.
 
 
 @converter("Pack")

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from .. import runtime
 from .node import Node, converter
-from .operands import is_literal, require_floats, small_operand
+from .operands import is_inexact, is_literal, require_floats, small_operand
 from .values import Sizes
 
 _SAME_NAME = """
@@ -68,7 +68,8 @@ def unary(node: Node) -> Any:
 
 @converter("Inv", "Reciprocal")
 def reciprocal(node: Node) -> Any:
-    require_floats(node)
+    if not node.dtype().is_complex:
+        require_floats(node)
     return torch.reciprocal(node.tensor())
 
 
@@ -125,7 +126,7 @@ def _rounding(node: Node) -> str:
 @converter("Div", "RealDiv", "TruncateDiv", "FloorDiv")
 def divide(node: Node) -> Any:
     first, second = node.tensors(2)
-    if not node.dtype().is_floating_point:
+    if not is_inexact(node.dtype()):
         return node.call(runtime.divide_integers, first, second, _rounding(node))
     # TensorFlow rounds the quotient first, so that 1 // 0.1 is 10. torch gives 9.
     rounding = {"FloorDiv": torch.floor, "TruncateDiv": torch.trunc}.get(node.op)
@@ -154,7 +155,14 @@ def squared_difference(node: Node) -> Any:
     return torch.square(node.tensor(0) - node.operand(1))
 
 
+@converter("ApproximateEqual")
+def approximately_equal(node: Node) -> Any:
+    require_floats(node)
+    return (node.tensor(0) - node.tensor(1)).abs() <= node.attr("tolerance", 1e-5)
+
+
 @converter("AddN")
+@converter("AccumulateNV2", ignored=["shape"])
 def add_all(node: Node) -> Any:
     return functools.reduce(operator.add, node.tensors())
 
@@ -181,14 +189,18 @@ def softmax(node: Node) -> Any:
 @converter("Cast")
 def cast(node: Node) -> Any:
     source, target = node.dtype("SrcT"), node.dtype("DstT")
-    if (
-        node.attr("Truncate", False)
-        and target.is_floating_point
-        and target.itemsize < source.itemsize
-    ):
+    narrows = is_inexact(target) and target.to_real().itemsize < source.to_real().itemsize
+    if node.attr("Truncate", False) and narrows:
         raise NotImplementedError("Truncate=True is not implemented")
     if source is target:
         return node.value(0)
+    if target.is_complex:
+        like = node.recorder.floats("dtype") if target is torch.complex64 else target
+        return node.call(runtime.as_complex, node.tensor(), like)
+    if source.is_complex and not target.is_floating_point:
+        raise NotImplementedError("a cast of complex numbers to integers is not implemented")
+    if source.is_complex:
+        return torch.real(node.tensor()).to(node.model_dtype("DstT"))
     if source.is_floating_point and target in (torch.uint8, torch.int8, torch.uint16, torch.int16):
         return node.call(runtime.saturate, node.tensor(), target)
     # A size keeps its precision even in a model that is moved to 16 bits.

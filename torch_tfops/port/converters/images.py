@@ -25,7 +25,7 @@ def grid(node: Node) -> dict[str, bool]:
     }
 
 
-def _as_float(node: Node, images: Any) -> Any:
+def as_float(node: Node, images: Any) -> Any:
     """TensorFlow's interpolating ops give float32, whatever they are given."""
     dtype = node.dtype()
     return images if dtype is torch.float32 else images.to(node.recorder.floats("dtype"))
@@ -35,7 +35,7 @@ def _as_float(node: Node, images: Any) -> Any:
 def resize(node: Node) -> Any:
     flags = grid(node)
     image_resize.check_grid(node.op, ("align_corners" in flags, "half_pixel_centers" in flags))
-    images = node.tensor() if node.op == "ResizeNearestNeighbor" else _as_float(node, node.tensor())
+    images = node.tensor() if node.op == "ResizeNearestNeighbor" else as_float(node, node.tensor())
     return node.call(_RESIZES[node.op], images, node.ints(1), **flags)
 
 
@@ -44,7 +44,7 @@ def crop_and_resize(node: Node) -> Any:
     images, boxes, indices = node.tensors(3)
     return node.call(
         tfops.crop_and_resize,
-        *(_as_float(node, images), boxes, indices, node.ints(3)),
+        *(as_float(node, images), boxes, indices, node.ints(3)),
         method=node.require("method", "bilinear", "nearest"),
         extrapolation_value=node.attr("extrapolation_value", 0.0),
     )

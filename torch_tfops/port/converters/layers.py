@@ -85,6 +85,15 @@ def fused_batch_norm(node: Node) -> Any:
     return node.call(runtime.batch_norm, node.tensor(), *vectors, epsilon, **options)
 
 
+@converter("BatchNormWithGlobalNormalization")
+def global_batch_norm(node: Node) -> Any:
+    require_floats(node)
+    input, mean, variance, offset = node.tensors(4)
+    factor = (variance + node.attr("variance_epsilon")).rsqrt()
+    factor = factor * node.tensor(4) if node.attr("scale_after_normalization") else factor
+    return (input - mean) * factor + offset
+
+
 @converter("MaxPool", "MaxPoolV2")
 def pool_maximum(node: Node) -> Any:
     data_format, padding = node.attr("data_format", "NHWC"), node.attr("padding")

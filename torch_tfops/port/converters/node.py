@@ -86,7 +86,8 @@ class Node:
 
     def model_dtype(self, name: str = "T", default: torch.dtype = torch.float32) -> Any:
         """The same, but with float32 following the model through ``.to(dtype)``."""
-        dtype = self.dtype(name, default)
+        if (dtype := self.dtype(name, default)) is torch.complex64:
+            return self.call(torch.promote_types, self.recorder.floats("dtype"), dtype)
         return self.recorder.floats("dtype") if dtype is torch.float32 else dtype
 
     @property

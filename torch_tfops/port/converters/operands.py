@@ -33,3 +33,21 @@ def refuse_dtypes(node: Node, *refused: torch.dtype, attribute: str = "T") -> No
 def require_floats(node: Node) -> None:
     if not node.dtype().is_floating_point:
         refuse_dtypes(node, node.dtype())
+
+
+def number(node: Node, index: int) -> Any:
+    """A scalar input as a Python number, which is read when the model runs if it must be."""
+    operand = node.operand(index)
+    return operand if is_literal(operand) else operand.item()
+
+
+def index_dtype(node: Node, attribute: str) -> torch.dtype:
+    return node.dtype(attribute, torch.int32)
+
+
+def is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
+def used_outputs(node: Node) -> set[int]:
+    return {index for index, value in node.operation.outputs.items() if value.uses}

@@ -6,7 +6,7 @@ import torch
 
 from .. import runtime
 from .node import Node, converter
-from .operands import refuse_dtypes
+from .operands import is_inexact, refuse_dtypes, require_floats
 
 _KINDS = {
     "All": "all",
@@ -40,16 +40,27 @@ def l2_loss(node: Node) -> Any:
     return (input * input).sum() / 2  # The gradient of `square` doubles first, and can overflow.
 
 
-@converter("Cumsum")
-def cumsum(node: Node) -> Any:
+@converter("EuclideanNorm")
+def norm(node: Node) -> Any:
+    require_floats(node)
+    input, keepdims = node.tensor(), node.attr("keep_dims", False)
+    return node.call(runtime.reduce, "sum", input * input, node.ints(1), keepdims).sqrt()
+
+
+@converter("Cumprod", "Cumsum", "CumulativeLogsumexp")
+def cumulate(node: Node) -> Any:
     flags = {name: node.attr(name, False) for name in ("exclusive", "reverse")}
-    return node.call(runtime.cumsum, node.tensor(), node.axis(1), **flags)
+    if node.op == "Cumsum":
+        return node.call(runtime.cumsum, node.tensor(), node.axis(1), **flags)
+    kind = "cumprod" if node.op == "Cumprod" else "logcumsumexp"
+    return node.call(runtime.cumulate, kind, node.tensor(), node.axis(1), **flags)
 
 
-@converter("TopKV2", outputs=["values", "indices"], ignored=["sorted"])
+@converter("TopK", "TopKV2", outputs=["values", "indices"], ignored=["sorted"])
 def top_k(node: Node) -> Any:
     dtype = node.dtype("index_type", torch.int32)
-    return node.several(node.call(runtime.top_k, node.tensor(), node.axis(1), dtype), 2)
+    k = node.attr("k") if node.op == "TopK" else node.axis(1)
+    return node.several(node.call(runtime.top_k, node.tensor(), k, dtype), 2)
 
 
 # The grad attributes only tell a compiler that the product is part of a gradient.
@@ -58,10 +69,10 @@ def top_k(node: Node) -> Any:
 def matmul(node: Node) -> Any:
     if node.op == "BatchMatMulV3" and len({node.dtype(t) for t in ("Ta", "Tb", "Tout")}) > 1:
         raise NotImplementedError("a product of mixed types is not implemented")
-    refuse_dtypes(node, torch.uint16, attribute="Ta" if node.op == "BatchMatMulV3" else "T")
     flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+    conjugates = node.op != "MatMul" and node.dtype("Ta", node.dtype()).is_complex
     first, second = (
-        tensor.mT if node.attr(flag, False) else tensor
+        (tensor.mH if conjugates else tensor.mT) if node.attr(flag, False) else tensor
         for tensor, flag in zip(node.tensors(2), flags, strict=True)
     )
     return first @ second
@@ -69,7 +80,7 @@ def matmul(node: Node) -> Any:
 
 @converter("Einsum")
 def einsum(node: Node) -> Any:
-    refuse_dtypes(node, torch.uint16, torch.bool)
+    refuse_dtypes(node, torch.bool)
     result = node.call(torch.einsum, node.attr("equation"), *node.tensors())
     # torch sums integers in int64.
-    return result if node.dtype().is_floating_point else result.to(node.dtype())
+    return result if is_inexact(node.dtype()) else result.to(node.dtype())

@@ -3,19 +3,13 @@
 import re
 
 from ..ir import Op
-from ..ir.effects import WRITES
 
 _OUT_OF_SCOPE = {
-    "control flow": (
-        r"(Ref)?(Switch|Merge|Enter|Exit|NextIteration)|LoopCond|(Stateless)?(If|While|Case)"
-        r"|Tensor(Array|List)\w+"
-    ),
     "a training-only op": (
         r"\w+Grad(V\d|ient)?|\w+BackpropFilter|(Resource)?(Sparse)?Apply\w+"
-        r"|\w*Random\w+|TruncatedNormal|\w+CrossEntropyWithLogits|\w+Summary|Save\w*|Restore\w*"
+        r"|\w+Summary|Save\w*|Restore\w*"
     ),
-    "run-time state, a change to a variable": WRITES.pattern,
-    "eight-bit arithmetic": r"Quantized\w+|Requantiz\w+|UniformQuantized\w+",
+    "an op on strings, tables or datasets": r"String\w+|\w*(HashTable|LookupTable|Dataset|Iterator)\w*",
 }
 
 

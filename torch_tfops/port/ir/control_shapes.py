@@ -22,7 +22,7 @@ def infer(op: Op) -> None:
                 columns = zip(first.shape, *(other.shape or () for other in others), strict=True)
                 op.output(place).shape = [c[0] if len(set(c)) == 1 else Dim() for c in columns]
     elif op.kind == "Recurrent" and op.lowered:
-        *leading, channels = shapes._of_rank(op.inputs[0].shape, 3)
+        *leading, channels = shapes.of_rank(op.inputs[0].shape, 3)
         require(channels, [op.attrs["in_channels"]])
         for index, value in op.outputs.items():
             value.shape = [*leading[: 2 if op.attrs["all"] and not index else 1], op.attrs["units"]]

@@ -1,6 +1,5 @@
 """Fixes a region's random draws, so that it can be compared with TensorFlow."""
 
-import re
 from typing import Any
 
 import torch
@@ -19,10 +18,6 @@ FIXED_DRAWS = {
     ),
 }
 WITHOUT_NOISE: dict[str, Any] = {"noise": "zero", "uniform_noise": False}
-
-
-def is_random(op: Op) -> bool:
-    return bool(re.search("Random|TruncatedNormal|Multinomial|StatelessShuffle", op.kind))
 
 
 def fix_draws(region: Region) -> None:

@@ -72,7 +72,7 @@ def _is_modest(item: Any, depth: int = 2) -> bool:
     return all(isinstance(number, int) and abs(number) < _LARGEST for number in numbers)
 
 
-def _of_rank(shape: Shape | None, rank: int) -> Shape:
+def of_rank(shape: Shape | None, rank: int) -> Shape:
     if shape is not None and len(shape) != rank:
         raise MisfitError
     return [Dim() for _ in range(rank)] if shape is None else shape
@@ -100,7 +100,8 @@ _rule(_SHAPES, "Shape")(lambda op, shape: [len(shape)])
 _rule(_SHAPES, "Fill")(lambda op, *_: _listed(op, 0))
 _rule(_SHAPES, "BroadcastTo")(lambda op, *_: _listed(op, 1))
 _rule(_SHAPES, "Reshape")(lambda op, shape, _: sizes.reshaped(shape, _listed(op, 1)))
-_rule(_SHAPES, "Conv2DBackpropInput")(lambda op, *_: _of_rank(_listed(op, 0), 4))
+_rule(_SHAPES, "Conv2DBackpropInput")(lambda op, *_: of_rank(_listed(op, 0), 4))
+_rule(_SHAPES, "Conv3DBackpropInputV2")(lambda op, *_: of_rank(_listed(op, 0), 5))
 
 
 @_rule(_SHAPES, "BiasAdd", "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -110,28 +111,36 @@ def _per_channel(op: Op, input: Any, vector: Any, *_: Any) -> Any:
     return input
 
 
+def window_rank(op: Op) -> int:
+    """How many axes a convolution's or a pooling's window moves along."""
+    return 3 if "3D" in op.kind else 2
+
+
+def has_channels_first(op: Op) -> bool:
+    return op.attrs.get("data_format") in ("NCHW", "NCDHW")
+
+
 def _on_images(rule: _Rule) -> _Rule:
-    """For a rule that takes and gives NHWC."""
+    """For a rule that takes and gives images or volumes with their channels last."""
 
     def in_any_layout(op: Op, input: Any, *others: Any) -> Shape:
-        is_planar = op.attrs.get("data_format") == "NCHW"
-        n, a, b, c = _of_rank(input, 4)
-        n, h, w, c = rule(op, [n, b, c, a] if is_planar else [n, a, b, c], *others)
-        return [n, c, h, w] if is_planar else [n, h, w, c]
+        is_planar, shape = has_channels_first(op), of_rank(input, window_rank(op) + 2)
+        n, *space, c = rule(op, [shape[0], *shape[2:], shape[1]] if is_planar else shape, *others)
+        return [n, c, *space] if is_planar else [n, *space, c]
 
     return in_any_layout
 
 
 def _spatial(op: Op, name: str, default: Any = None) -> Any:
-    first = 2 if op.attrs.get("data_format") == "NCHW" else 1
-    return op.attrs.get(name, default)[first : first + 2]
+    first = 2 if has_channels_first(op) else 1
+    return op.attrs.get(name, default)[first : first + window_rank(op)]
 
 
 def _windows(op: Op, images: Shape, window: Any, rates: str = "dilations") -> Shape:
-    first = 4 if op.attrs.get("data_format") == "NCHW" else 2
-    pads, outputs = op.attrs.get("explicit_paddings") or [0] * 8, []
-    for axis, size in enumerate(images[1:3]):
-        stride, rate = _spatial(op, "strides")[axis], _spatial(op, rates, [1] * 4)[axis]
+    first = 4 if has_channels_first(op) else 2
+    pads, outputs = op.attrs.get("explicit_paddings") or [], []
+    for axis, size in enumerate(images[1:-1]):
+        stride, rate = _spatial(op, "strides")[axis], _spatial(op, rates, [1] * 5)[axis]
         span, padded = (window[axis] - 1) * rate + 1, sum(pads[first + 2 * axis :][:2])
         change = stride - 1 if op.attrs["padding"] == "SAME" else padded - span + stride
         outputs.append(sizes.divide(sizes.add(size, change), stride))
@@ -149,14 +158,14 @@ def possible_groups(convolution: Op, filters: int) -> list[int]:
     return [n for n in range(1, filters + 1) if filters % n == 0] if filters <= 2**14 else []
 
 
-@_rule(_SHAPES, "Conv2D")
+@_rule(_SHAPES, "Conv2D", "Conv3D")
 @_on_images
 def _convolution(op: Op, images: Shape, filter: Any) -> Shape:
-    depth, count = filter[2:]
-    if isinstance(images[3], int):
-        require(images[3] % depth, [0])
+    depth, count = filter[-2:]
+    if isinstance(images[-1], int):
+        require(images[-1] % depth, [0])
     elif isinstance(depth, int) and (groups := possible_groups(op, count)):
-        require(images[3], [depth * n for n in groups])
+        require(images[-1], [depth * n for n in groups])
     return [*_windows(op, images, filter), count]
 
 
@@ -168,11 +177,11 @@ def _depthwise(op: Op, images: Shape, filter: Any) -> Shape:
     return [*_windows(op, images, filter), sizes.multiply(*filter[2:])]
 
 
-@_rule(_SHAPES, "MaxPool", "AvgPool")
+@_rule(_SHAPES, "MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D")
 @_on_images
 def _pooling(op: Op, images: Shape) -> Shape:
-    run = op.attrs["ksize"][1 if op.attrs.get("data_format") == "NCHW" else 3]
-    return [*_windows(op, images, _spatial(op, "ksize")), sizes.divide(images[3], run)]
+    run = op.attrs["ksize"][1 if has_channels_first(op) else -1]
+    return [*_windows(op, images, _spatial(op, "ksize")), sizes.divide(images[-1], run)]
 
 
 @_rule(_SHAPES, "ExtractImagePatches")
@@ -186,7 +195,7 @@ def _patches(op: Op, images: Shape) -> Shape:
 
 
 @_rule(_SHAPES, "ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor")
-@_rule(_SHAPES, "ExtractGlimpse", "ExtractGlimpseV2")
+@_rule(_SHAPES, "ExtractGlimpse", "ExtractGlimpseV2", "ScaleAndTranslate")
 @_on_images
 def _resize(op: Op, images: Shape, *_: Any) -> Shape:
     return [images[0], *(op.inputs[1].content or [Dim(), Dim()]), images[3]]
@@ -225,7 +234,7 @@ def _move_batch(op: Op, shape: Any, *_: Any) -> Shape:
 
 
 def _padded(shape: Shape | None, paddings: Value) -> Shape:
-    pairs = zip(_of_rank(shape, len(paddings.content)), paddings.content, strict=True)
+    pairs = zip(of_rank(shape, len(paddings.content)), paddings.content, strict=True)
     return [sizes.add(size, sizes.add(*pair)) for size, pair in pairs]
 
 
@@ -237,8 +246,8 @@ def _matrix_product(op: Op, first: Any, second: Any) -> Shape:
     flags = ("adj_x", "adj_y")
     if op.kind == "MatMul":
         first, second, flags = (
-            _of_rank(first, 2),
-            _of_rank(second, 2),
+            of_rank(first, 2),
+            of_rank(second, 2),
             ("transpose_a", "transpose_b"),
         )
     (rows, inner), (depth, columns) = (
@@ -271,14 +280,14 @@ def _reduction(op: Op, shape: Any, _: Any) -> Shape:
 @_rule(_SHAPES, "Transpose")
 def _transpose(op: Op, shape: Any, _: Any) -> Shape:
     order = op.inputs[1].content
-    shape = _of_rank(shape, len(order))
+    shape = of_rank(shape, len(order))
     return [shape[axis] for axis in order]
 
 
 @_rule(_SHAPES, "Tile")
 def _tile(op: Op, shape: Any, _: Any) -> Shape:
     counts = _listed(op, 1)
-    return list(map(sizes.multiply, _of_rank(shape, len(counts)), counts))
+    return list(map(sizes.multiply, of_rank(shape, len(counts)), counts))
 
 
 @_rule(_SHAPES, "ExpandDims")
@@ -297,7 +306,7 @@ def _squeeze(op: Op, shape: Any) -> Shape | None:
 @_rule(_SHAPES, "ConcatV2")
 def _concatenate(op: Op, *shapes: Any) -> Shape:
     known = [shape for shape in shapes[:-1] if shape is not None]
-    parts = [_of_rank(shape, len(known[0])) for shape in shapes[:-1]]
+    parts = [of_rank(shape, len(known[0])) for shape in shapes[:-1]]
     (axis,) = _axes(op.inputs[-1].content, len(known[0]))
     total = functools.reduce(sizes.add, (part[axis] for part in parts))
     return [*known[0][:axis], total, *known[0][axis + 1 :]]
@@ -334,7 +343,7 @@ def _gather(op: Op, shape: Any, indices: Any, *_: Any) -> Shape:
 @_rule(_SHAPES, "Slice")
 def _slice(op: Op, shape: Any, *_: Any) -> Shape:
     starts, lengths = _listed(op, 1), _listed(op, 2)
-    axes = zip(_of_rank(shape, len(starts)), starts, lengths, strict=True)
+    axes = zip(of_rank(shape, len(starts)), starts, lengths, strict=True)
     return [sizes.subtract(size, start) if n == -1 else n for size, start, n in axes]
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..ir import Layer, Op, Region, Stored, Value, sizes
 from ..ir.patterns import made_by, operand
-from ..ir.shapes import possible_groups
+from ..ir.shapes import has_channels_first, possible_groups, window_rank
 from .context import Context, computes_in, weight
 
 _PLAIN = ("Conv2D", "DepthwiseConv2dNative")
@@ -44,23 +44,23 @@ def recognize_convolutions(region: Region, context: Context) -> None:
         _one_dimensional(op)
         if op.kind in _RECOGNIZERS and made_by(op.output(), op.kind):
             position, recognize = _RECOGNIZERS[op.kind]
-            filter = weight(op.inputs[position], 4)
+            filter = weight(op.inputs[position], window_rank(op) + 2)
             if filter and computes_in(op, filter.tensor.dtype):
                 recognize(op, filter)
 
 
 def _window(op: Op, filter: Stored) -> dict[str, Any]:
-    attrs = op.attrs
-    layout, padding = attrs.get("data_format", "NHWC"), attrs["padding"]
-    spatial = slice(1, 3) if layout == "NHWC" else slice(2, 4)
+    attrs, rank = op.attrs, window_rank(op)
+    layout, padding = attrs.get("data_format", "NDHWC" if rank == 3 else "NHWC"), attrs["padding"]
+    spatial = slice(2, None) if has_channels_first(op) else slice(1, -1)
     if padding == "EXPLICIT":
         pads = attrs["explicit_paddings"]
         padding = tuple(zip(pads[::2], pads[1::2], strict=True))
     return {
-        "kernel_size": tuple(filter.tensor.shape[:2]),
+        "kernel_size": tuple(filter.tensor.shape[:rank]),
         "strides": tuple(attrs["strides"][spatial]),
         "padding": padding,
-        "dilations": tuple(attrs.get("dilations", [1] * 4)[spatial]),
+        "dilations": tuple(attrs.get("dilations", [1] * (rank + 2))[spatial]),
         "data_format": layout,
         "bias": False,
     }
@@ -78,8 +78,8 @@ def _grouping(op: Op, input: Value, axis: int, filter: Stored) -> dict[str, Any]
 
 def _plain(op: Op, filter: Stored) -> None:
     window, input = _window(op, filter), op.inputs[0]
-    depths = _grouping(op, input, -1 if window["data_format"] == "NHWC" else 1, filter)
-    op.lower(Layer("Conv2D", depths | window, {"filter": filter}), [input])
+    depths = _grouping(op, input, 1 if has_channels_first(op) else -1, filter)
+    op.lower(Layer(op.kind, depths | window, {"filter": filter}), [input])
 
 
 def _one_dimensional(squeeze: Op) -> None:
@@ -115,19 +115,21 @@ def _depthwise(op: Op, filter: Stored) -> None:
 def _transposed(op: Op, filter: Stored) -> None:
     """The result's size stays an input unless it is the one that Keras would choose."""
     window, (size, _, input) = _window(op, filter), op.inputs[:3]
-    count, depth = filter.tensor.shape[2:]
-    is_planar = window["data_format"] == "NCHW"
+    count, depth = filter.tensor.shape[-2:]
+    is_planar, rank = has_channels_first(op), window_rank(op)
     usual = [*(input.shape or [])]
-    if is_known := len(usual) == 4 and isinstance(window["padding"], str):
-        usual[1 if is_planar else 3] = count
-        for index, axis in enumerate((2, 3) if is_planar else (1, 2)):
+    if is_known := len(usual) == rank + 2 and isinstance(window["padding"], str):
+        usual[1 if is_planar else -1] = count
+        for index, axis in enumerate(range(1 + is_planar, 1 + is_planar + rank)):
             stride, rate, taps = (window[n][index] for n in ("strides", "dilations", "kernel_size"))
             extra = max((taps - 1) * rate + 1 - stride, 0) if window["padding"] == "VALID" else 0
             usual[axis] = sizes.add(sizes.multiply(usual[axis], stride), extra)
     result = op.output().shape or []
-    wanted = sizes.declared(result[1 if is_planar else 3]) if result else None
+    wanted = sizes.declared(result[1 if is_planar else -1]) if result else None
     if wanted in (None, count):  # Or else it has groups.
-        layer = Layer("Conv2DTranspose", {"in_channels": depth, "out_channels": count} | window)
+        layer = Layer(
+            f"Conv{rank}DTranspose", {"in_channels": depth, "out_channels": count} | window
+        )
         layer.weights["filter"] = filter
         op.lower(layer, [input] if is_known and sizes.same_shape(result, usual) else [input, size])
 
@@ -150,6 +152,8 @@ _RECOGNIZERS = {
     "Conv2D": (1, _plain),
     "DepthwiseConv2dNative": (1, _depthwise),
     "Conv2DBackpropInput": (1, _transposed),
+    "Conv3D": (1, _plain),
+    "Conv3DBackpropInputV2": (1, _transposed),
     "FusedPadConv2D": (2, _fused),
     "FusedResizeAndPadConv2D": (3, _fused),
 }

@@ -10,7 +10,7 @@ from .context import Context, layer_of, weight
 
 _WITH_KERNEL = (
     *("Conv1D", "Conv2D", "DepthwiseConv2D", "Conv2DTranspose", "Dense", "Projection"),
-    *("FusedPadConv2D", "FusedResizeAndPadConv2D"),
+    *("Conv3D", "Conv3DTranspose", "FusedPadConv2D", "FusedResizeAndPadConv2D"),
 )
 # Those for which a layer calls the same function as the converter.
 _ACTIVATIONS: dict[object, str] = {

@@ -21,6 +21,10 @@ _FIELDS = {
     "bfloat16": "half_val",
     "bool": "bool_val",
     "int64": "int64_val",
+    "uint32": "uint32_val",
+    "uint64": "uint64_val",
+    "complex64": "scomplex_val",
+    "complex128": "dcomplex_val",
 }
 _NOTES = ("_class", "_input_shapes", "_output_shapes")  # They are bulky, and may be stale.
 
@@ -53,11 +57,16 @@ def _tensor_of(proto: Any, what: str, fill: bool) -> Tensor:
         return from_bytes(content, dtype, shape, what)
     field = _FIELDS.get(kind.name, "int_val")
     count, listed = element_count(shape, what), getattr(proto, field)
+    listed = numpy.array(listed, numpy.uint64 if field == "uint64_val" else None)
+    if dtype.is_complex:  # The parts alternate.
+        if len(listed) % 2:
+            raise PortError(f"{what} has half of a complex number: the file is corrupt")
+        listed = listed.astype(numpy.float64).view(numpy.complex128)
     if len(listed) > count:
         raise PortError(f"{what} has {len(listed)} values for shape {shape}: the file is corrupt")
     if not fill and count > max(len(listed), _ALWAYS_FILLED):
         return torch.empty(shape, dtype=dtype, device="meta")
-    values = torch.from_numpy(numpy.array(listed))
+    values = torch.from_numpy(listed)
     values = values.to(torch.int16).view(dtype) if field == "half_val" else values.to(dtype)
     tensor = torch.zeros(count, dtype=dtype, device="cpu")
     if len(values):  # The last value stands for those that are left out.

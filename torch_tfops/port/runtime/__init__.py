@@ -5,13 +5,30 @@ Written-out models import this, so it needs nothing but torch, and its names are
 
 from torch import fx
 
-from . import _control, _eight_bit
+from . import (
+    _bits,
+    _colors,
+    _control,
+    _detection,
+    _diagonals,
+    _eight_bit,
+    _linalg,
+    _random,
+    _scatter,
+    _scores,
+    _sequences,
+    _signals,
+    _special,
+    _warps,
+)
 from ._arrays import (
     band_part,
     cumsum,
+    cumulate,
     gather,
     gather_nd,
     index,
+    linspace,
     one_hot,
     pad,
     range_of,
@@ -23,9 +40,14 @@ from ._arrays import (
     split,
     squeeze,
     top_k,
+    unravel_index,
     unstack,
 )
+from ._bits import *  # noqa: F403
+from ._colors import *  # noqa: F403
 from ._control import *  # noqa: F403
+from ._detection import *  # noqa: F403
+from ._diagonals import *  # noqa: F403
 from ._eight_bit import *  # noqa: F403
 from ._elementwise import (
     clip,
@@ -44,6 +66,7 @@ from ._elementwise import (
     xlogy,
 )
 from ._inputs import as_input
+from ._linalg import *  # noqa: F403
 from ._math import argmax, argmin, batch_norm, bias_add, fake_quant, reduce
 from ._module import (
     add_buffer,
@@ -58,7 +81,14 @@ from ._module import (
     straight_through,
 )
 from ._outputs import channels_first, output
+from ._random import *  # noqa: F403
+from ._scatter import *  # noqa: F403
+from ._scores import *  # noqa: F403
+from ._sequences import *  # noqa: F403
+from ._signals import *  # noqa: F403
 from ._sizes import each, join, larger, pick, smaller
+from ._special import *  # noqa: F403
+from ._warps import *  # noqa: F403
 
 __all__ = [
     "add_buffer",
@@ -73,6 +103,7 @@ __all__ = [
     "check",
     "clip",
     "cumsum",
+    "cumulate",
     "div_no_nan",
     "divide_integers",
     "each",
@@ -85,6 +116,7 @@ __all__ = [
     "index",
     "join",
     "larger",
+    "linspace",
     "load_constants",
     "load_weights",
     "maximum",
@@ -113,12 +145,25 @@ __all__ = [
     "squeeze",
     "straight_through",
     "top_k",
+    "unravel_index",
     "unstack",
     "xdivy",
     "xlogy",
 ]
 __all__ += _control.__all__
 __all__ += _eight_bit.__all__
+__all__ += _bits.__all__
+__all__ += _colors.__all__
+__all__ += _detection.__all__
+__all__ += _diagonals.__all__
+__all__ += _linalg.__all__
+__all__ += _random.__all__
+__all__ += _scatter.__all__
+__all__ += _scores.__all__
+__all__ += _sequences.__all__
+__all__ += _signals.__all__
+__all__ += _special.__all__
+__all__ += _warps.__all__
 
 # These branch on their arguments, so `symbolic_trace` of written-out source records them whole.
 for _name in __all__:

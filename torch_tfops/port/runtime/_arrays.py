@@ -150,16 +150,35 @@ def top_k(input: Tensor, k: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     return values.narrow(-1, 0, k), indices.narrow(-1, 0, k).to(dtype)
 
 
-def cumsum(input: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+def cumulate(kind: str, input: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    """``kind`` is "cumsum", "cumprod" or "logcumsumexp"."""
     input = input.flip(axis) if reverse else input
-    sums = input.cumsum(axis, dtype=input.dtype)
+    totals: Tensor = getattr(input, kind)(axis).to(input.dtype)
     if exclusive and input.shape[axis]:
-        zeros = torch.zeros_like(sums.narrow(axis, 0, 1))
-        sums = torch.cat([zeros, sums.narrow(axis, 0, sums.shape[axis] - 1)], axis)
-    return sums.flip(axis) if reverse else sums
+        neutral = {"cumsum": 0, "cumprod": 1, "logcumsumexp": -math.inf}[kind]
+        start = torch.full_like(totals.narrow(axis, 0, 1), neutral)
+        totals = torch.cat([start, totals.narrow(axis, 0, totals.shape[axis] - 1)], axis)
+    return totals.flip(axis) if reverse else totals
+
+
+def cumsum(input: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    return cumulate("cumsum", input, axis, exclusive, reverse)
 
 
 def range_of(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     """TensorFlow's Range of floats, whose length is rounded in their own precision."""
     count = math.ceil(((limit - start) / delta).item())
     return start + torch.arange(count, dtype=start.dtype, device=start.device) * delta
+
+
+def linspace(start: Tensor, stop: Tensor, count: int) -> Tensor:
+    """TensorFlow's LinSpace, which steps from the start and ends on ``stop`` exactly."""
+    steps = torch.arange(count - 1, dtype=start.dtype, device=start.device)
+    last = stop if count > 1 else start
+    return torch.cat([start + (stop - start) / (count - 1) * steps, last[None]])
+
+
+def unravel_index(indices: Tensor, shape: Tensor) -> Tensor:
+    """With the coordinates along the first axis."""
+    sizes = shape.view(-1, *[1] * indices.ndim)
+    return indices // cumulate("cumprod", sizes, 0, exclusive=True, reverse=True) % sizes

@@ -62,7 +62,11 @@ def _read(value: Any, name: str, dtype: torch.dtype | None) -> Tensor:
         if not torch.compiler.is_dynamo_compiling() and hasattr(value, "__array__"):
             tensor = _from_array(value.__array__())
         else:
-            exact = dtype if dtype is not None and dtype.is_floating_point else None
+            exact = (
+                dtype
+                if dtype is not None and (dtype.is_floating_point or dtype.is_complex)
+                else None
+            )
             tensor = torch.as_tensor(value, dtype=exact, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"input {name!r} must be a tensor or an array: {error}") from None
@@ -81,8 +85,8 @@ def _from_array(array: Any) -> Tensor:
 def _converted(tensor: Tensor, name: str, dtype: torch.dtype | None) -> Tensor:
     if dtype is None or tensor.dtype is dtype:
         return tensor
-    converted = tensor.to(dtype) if not tensor.is_complex() else None
-    if converted is not None and dtype.is_floating_point:
+    converted = tensor.to(dtype) if dtype.is_complex or not tensor.is_complex() else None
+    if converted is not None and (dtype.is_floating_point or dtype.is_complex):
         return converted
     is_exact = converted is not None and not (tensor.is_floating_point() and tensor.numel())
     if converted is None or not is_exact or not (converted.long() == tensor.long()).all():

@@ -29,7 +29,7 @@ def reduce(kind: str, input: Tensor, axes: int | Sequence[int], keepdims: bool =
         return input
     if kind in ("amax", "amin") and input.numel() == 0:
         return _extreme_of_nothing(kind, input.sum(dims, keepdims, dtype=input.dtype))
-    if kind == "mean" and not input.is_floating_point():
+    if kind == "mean" and not (input.is_floating_point() or input.is_complex()):
         count = math.prod([input.shape[dim] for dim in dims]) if input.numel() else 1
         return input.sum(dims, keepdims).div(count, rounding_mode="trunc").to(input.dtype)
     if kind == "prod":

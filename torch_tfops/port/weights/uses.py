@@ -8,7 +8,7 @@ from ..ir.kinds import MATRIX_PRODUCTS
 # The inputs of each op that hold a filter or a matrix.
 KERNEL_INPUTS: dict[str, Collection[int]] = {
     **dict.fromkeys(["Conv2D", "DepthwiseConv2dNative", "Conv2DBackpropInput"], (1,)),
-    **dict.fromkeys(["Conv3D", "Conv3DBackpropInputV2"], (1,)),
+    **dict.fromkeys(["Conv3D", "Conv3DBackpropInputV2", "Dilation2D"], (1,)),
     **dict.fromkeys([*MATRIX_PRODUCTS, "Einsum"], (0, 1)),
     "FusedResizeAndPadConv2D": (3,),
     "FusedPadConv2D": (2,),
@@ -24,7 +24,7 @@ LAYER_INPUTS: dict[str, dict[int, str]] = {
 }
 _HANDED_ON = (
     *IDENTITIES,
-    *("Enter", "RefEnter", "Switch", "RefSwitch"),
+    *("Enter", "RefEnter", "Merge", "Switch", "RefSwitch"),
     *("Cast", "Neg", "Reshape", "Squeeze", "ExpandDims", "Transpose", "Tile", "BroadcastTo"),
     *("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FakeQuantWithMinMaxArgs"),
 )

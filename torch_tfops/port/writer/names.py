@@ -16,7 +16,7 @@ _SHORTEST_STEM = 8  # A shorter one, such as "conv", says less than what a block
 _WORDS = {
     **dict.fromkeys(["Conv1D", "Conv2D", "Conv3D", "FusedPadConv2D"], "conv"),
     **dict.fromkeys(["BatchNormalization", "GroupNormalization", "LayerNormalization"], "norm"),
-    "Conv2DTranspose": "deconv",
+    **dict.fromkeys(["Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose"], "deconv"),
     "DepthwiseConv2D": "depthwise",
     "FusedResizeAndPadConv2D": "resize_conv",
     "PReLU": "prelu",
