@@ -58,7 +58,7 @@ def library(name: str, sources: list[str], **options: object) -> Extension:
     return cpp_extension.CppExtension(
         f"torch_tfops.{name}",
         [*OPS, *sources],
-        depends=[*files("*/*.*"), *CPU_OPS, "setup.py"],
+        depends=[*files("**/*.*"), "setup.py"],
         include_dirs=[os.path.abspath("csrc")],
         py_limited_api=True,
         **options,

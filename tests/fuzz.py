@@ -74,14 +74,19 @@ def suppressions(rng):
 
 def correlations(images, filter):
     sizes = zip(images.shape[1:3], filter.shape[:2], strict=True)
-    axes = [[size, size, taps, 1, 1, taps // 2] for size, taps in sizes]
-    grad = images.new_ones(*images.shape[:3], filter.shape[3])
-    for tiled in (False, True):
-        yield (
-            OPS.correlate,
-            (images, filter, grad[0, 0, 0], grad.clone() if tiled else None, *axes, tiled),
-        )
-        yield OPS.correlate_for_filter, (images, grad, *axes, tiled)
+    axes = [field for size, taps in sizes for field in (size, size, taps, 1, 1, taps // 2)]
+    for method in (1, 2, 3):
+        filter = filter[..., :1] if method == 3 else filter
+        grad = images.new_ones(*images.shape[:3], filter.shape[2 if method == 3 else 3])
+        vectors, activation = [grad[0, 0, 0]] * 5, (0.001, method + 1, 0.2)
+        room = grad.clone() if method == 2 else None
+        yield OPS.correlate, (images, filter, vectors[0], room, axes, method)
+        settings = *activation, axes, method, method
+        yield OPS.conv_layer_keeping, (images, grad, filter, *vectors, *settings, method)
+        yield OPS.conv_layer_backward, (grad, grad, images, filter, *vectors[1:], *settings, 63)
+    yield OPS.channel_moments, (grad,)
+    yield OPS.norm_layer, (grad, grad, *vectors[1:], *activation, True)
+    yield OPS.norm_layer_backward, (grad, None, grad, *vectors[1:], *activation, True, 51)
 
 
 def mutated_tensor(rng, tensor):

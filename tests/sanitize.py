@@ -20,7 +20,7 @@ COMPILER = os.environ.get("CXX", "g++")
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 TESTS = [
     f"test_{name}.py"
-    for name in ("parity", "semantics", "noise", "quantize", "methods", "suppression")
+    for name in ("parity", "semantics", "noise", "quantize", "methods", "blocks", "suppression")
 ]
 
 
@@ -47,6 +47,8 @@ def build(variant):
     if variant == "cuda":  # As on a GPU, ops are composed where only the CPU has a kernel.
         with (folder / "torch_tfops" / "_function.py").open("a") as file:
             file.write("is_eager_cpu = lambda *tensors: False\n")
+        with (folder / "torch_tfops" / "_internals.py").open("a") as file:
+            file.write("may_fuse = lambda tensors: False\n")
     # Unoptimized, the CPU kernels build far sooner, but the CUDA kernels' loops run far longer.
     level = "-O1" if variant == "cuda" else "-O0"
     common = [COMPILER, *setup["HOST_FLAGS"], *SANITIZE, level, "-g1", "-fPIC", "-Icsrc"]
@@ -80,8 +82,10 @@ def check(variant, folder, calls):
     }
     # The CUDA sources have no instruction sets, convolutions or suppression. Of the CPU's sets, the
     # widest reads furthest, and may get no other run; the random calls go through all.
-    chosen = "not (portable or composed or fresh or transforms or onnx or {})".format(
-        "avx or test_methods or test_suppression" if variant == "cuda" else "baseline or avx2"
+    chosen = "not (portable or composed or compiled or fresh or transforms or onnx or {})".format(
+        "avx or test_methods or test_blocks or test_suppression"
+        if variant == "cuda"
+        else "baseline or avx2"
     )
     tests = [ROOT / "tests" / name for name in TESTS]
     for command in (

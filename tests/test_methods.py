@@ -8,14 +8,13 @@ from compare import assert_near, assert_same_bits
 
 import torch_tfops as tfops
 from torch_tfops.ops import _correlation, convolution
-from torch_tfops.ops._correlation import Method
+from torch_tfops.ops._correlation import DIRECT, TILED
 
 
-@pytest.fixture(params=[Method.DIRECT, Method.TILED], ids=lambda method: method.name)
+@pytest.fixture(params=[DIRECT, TILED], ids=["direct", "tiled"])
 def method(request, monkeypatch):
     """Makes every convolution take one method."""
-    for module in (_correlation, convolution):
-        monkeypatch.setattr(module, "choose", lambda *sizes, **_: (request.param, 0))
+    monkeypatch.setattr(_correlation, "choose", lambda *sizes, **_: (request.param, 0))
     _correlation.correlation_for.cache_clear()
     yield request.param
     _correlation.correlation_for.cache_clear()
@@ -35,9 +34,7 @@ def draw(seed, method):
     depth, out_depth = (rng.choice([1, 2, 3, 5, 8, 16, 21, 40, 70]) for _ in "io")
     shape = rng.randint(1, 3), *(rng.randint(2 * k, 2 * k + 20) for k in taps), depth
     pads = [[0, 0], *([rng.randrange(k) for _ in "ab"] for k in taps), [0, 0]]
-    stride, rate = (
-        (1, 1) if method is Method.TILED else rng.choice([(1, 1), (2, 1), (3, 1), (1, 2)])
-    )
+    stride, rate = (1, 1) if method == TILED else rng.choice([(1, 1), (2, 1), (3, 1), (1, 2)])
     tensors = (
         torch.randn(shape) + seed % 2,
         torch.randn(*taps, depth, out_depth),

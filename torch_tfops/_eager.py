@@ -14,14 +14,20 @@ from ._function import NativeFunction, is_eager_cpu
 
 
 def gradients_by_recomputing(
-    function: Callable[..., Tensor], tensors: Sequence[Tensor], grad: Tensor, wanted: Sequence[bool]
+    function: Callable[..., Tensor], tensors: Sequence[Any], grad: Tensor, wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     """For a ``backward``: the gradients of ``function(*tensors)``, themselves differentiable."""
+    if not any(wanted):
+        return [None] * len(wanted)
     records = torch.is_grad_enabled()
     with torch.enable_grad():
         # Each gets a node of its own, since one may have been computed from another.
-        inputs = [
-            t.view_as(t) if t.requires_grad else t.detach().requires_grad_(is_wanted)
+        inputs: list[Any] = [
+            t
+            if t is None
+            else t.view_as(t)
+            if t.requires_grad
+            else t.detach().requires_grad_(is_wanted)
             for t, is_wanted in zip(tensors, wanted, strict=True)
         ]
         chosen = [t for t, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]

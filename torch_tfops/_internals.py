@@ -8,11 +8,12 @@
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.nn.modules import module as _modules
 
 __all__ = [
     "BelowAutograd",
@@ -68,6 +69,7 @@ if TAKES_SHORTCUTS:
     _is_profiling = torch._C._autograd._profiler_enabled
     _LEGACY_VMAP: Any = torch._C._parse_dispatch_key("VmapMode")
 _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
+_FUSIBLE = {*_PLAIN_TYPES, type(None)}
 
 
 def kernel_of(op: Any) -> Callable[..., Any]:
@@ -75,15 +77,70 @@ def kernel_of(op: Any) -> Callable[..., Any]:
     return functools.partial(call_boxed, op._handle) if TAKES_SHORTCUTS else op
 
 
+def is_transformed() -> bool:
+    """Whether a call is under torch.func, forward mode, or the vmap of batched gradients."""
+    return in_transform() or forward_ad._current_level >= 0 or _has_dispatch_key(_LEGACY_VMAP)
+
+
 def is_plain_eager(tensors: Any) -> bool:
     """Whether nothing but reverse-mode autograd needs to see a call above its kernel."""
-    return not (
-        in_transform()
-        or forward_ad._current_level >= 0
-        or is_tracing()
-        or has_torch_function(tensors)
-        or _has_dispatch_key(_LEGACY_VMAP)
+    return not (is_transformed() or is_tracing() or has_torch_function(tensors))
+
+
+def may_fuse(tensors: Any) -> bool:
+    """Whether several calls on these may become one: no mode, transform or export is watching."""
+    if not TAKES_SHORTCUTS or torch.is_autocast_enabled("cpu"):
+        return False
+    if torch.compiler.is_compiling():
+        is_compiled = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+        is_plain = all(tensor is None or type(tensor) in _PLAIN_TYPES for tensor in tensors)
+        return is_compiled and is_plain and not in_transform() and forward_ad._current_level < 0
+    return (
+        is_plain_eager(tensors)
+        and not _dispatch_modes()
+        and _FUSIBLE.issuperset(map(type, tensors))
     )
+
+
+def constant_when_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """``torch.compiler.assume_constant_result``, without the second that its imports take."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def is_unhooked(module: torch.nn.Module) -> bool:
+    """Whether calling it would do nothing but run its class's ``forward``."""
+    return not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or _modules._global_forward_hooks
+        or _modules._global_forward_pre_hooks
+        or _modules._global_backward_hooks
+        or _modules._global_backward_pre_hooks
+        or "forward" in module.__dict__
+    )
+
+
+def submodule_at(module: Any, path: Sequence[str]) -> Any:
+    """``get_submodule``, several times as fast. None if there is none."""
+    for name in path:
+        module = None if module is None else module._modules.get(name)
+    return module
+
+
+def weights_of(module: torch.nn.Module, names: Sequence[str]) -> list[Any]:
+    """Those attributes, in a third of the time that ``getattr`` takes to find a weight."""
+    parameters, buffers = module._parameters, module._buffers
+    return [
+        parameters[name]
+        if name in parameters
+        else buffers[name]
+        if name in buffers
+        else getattr(module, name)
+        for name in names
+    ]
 
 
 def is_unobserved(tensors: Any) -> bool:

@@ -4,7 +4,6 @@
 
 #include <array>
 
-#include "common/correlate.h"
 #include "common/crop.h"
 #include "common/glimpse.h"
 #include "common/quantize.h"

@@ -21,6 +21,7 @@ TFOPS_KERNEL void copy_runs(uint8_t* target, int64_t target_step, const uint8_t*
 }
 
 void zero_runs(uint8_t* target, int64_t step, Range runs, int64_t bytes) {
+  if (runs.size() <= 0 || bytes <= 0) return;
   if (step == bytes) return void(std::memset(target + runs.begin * step, 0, runs.size() * bytes));
   for (int64_t run = runs.begin; run < runs.end; ++run) std::memset(target + run * step, 0, bytes);
 }

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <vector>
 
+#include "cpu/epilogue.h"
 #include "cpu/winograd.h"
 
 namespace tfops::TFOPS_ISA {
@@ -21,6 +22,19 @@ int64_t point_step(int64_t floats) {
 
 bool is_all_zero(Floats probe) {
   return !any(probe != 0);
+}
+
+// Copies the rectangle of an image that starts at (`top`, `left`), with zeros beyond the image.
+void copy_padded(float* target, const CorrelationJob& job, int64_t image, int64_t top, int64_t left,
+                 int64_t height, int64_t width) {
+  const int64_t depth = job.depth;
+  const Range inside = Range{-left, job.columns.size - left}.clipped(width);
+  for (int64_t y = top; y < top + height; ++y, target += width * depth) {
+    const Range xs = Range{0, job.rows.size}.contains(y) ? inside : Range{0, 0};
+    const int64_t first = (image * job.rows.size + y) * job.columns.size + left;
+    copy_between_zeros(target, job.images, first * depth, {xs.begin * depth, xs.end * depth},
+                       width * depth);
+  }
 }
 
 class Tiling {
@@ -158,20 +172,18 @@ TFOPS_KERNEL void transform_taps(float* target, int64_t step, const Panels panel
 // Gives zeros, unless some output is not finite.
 TFOPS_KERNEL Floats write_outputs(const Tiling& tiling, const Tiled<Correlate> job, int64_t tile,
                                   const float* sums, int64_t step, int64_t pitch) {
+  const EpilogueWriter write(job.epilogue, job.output);
   Floats probe{};
   tiling.for_each_phase(tile, [&](int64_t phase, auto offset, auto holds) {
     for (int64_t o = 0; o < pitch; o += kFloats) {
       const int64_t left = job.out_depth - o;
-      const Floats bias = job.bias ? load_some(job.bias + o, left) : Floats{};
       const float* first = sums + phase * pitch + o;
       Floats totals[kOutputs] = {};
       transform(
           ToOutputs{}, [&](int v, int u) { return load<kFloats>(first + (v * kSide + u) * step); },
           [&](int v, int u, Floats value) {
             totals[u] += value;
-            if (!holds(v, u)) return;
-            prefetch_ahead(job.output + offset(v, u) + o);
-            store_some(job.output + offset(v, u) + o, value + bias, left);
+            if (holds(v, u)) write(offset(v, u), o, value, left);
           });
       probe = multiply_add(totals[0] + totals[1] + (totals[2] + totals[3]), 0, probe);
     }
@@ -246,6 +258,8 @@ void run(const Tiled<Correlate>& job) {
     }
     if (!is_all_zero(probe)) is_finite = false;
   });
+  parallel_for(is_late(job.epilogue) ? job.out_pixels() * job.out_depth : 0, 2 * sizeof(float),
+               [&](Range part) { activate_late(job.epilogue, job.output, part); });
   *job.is_finite = is_finite;
 }
 
@@ -277,11 +291,11 @@ void run(const Tiled<FilterGradient>& job) {
       for (int64_t point = part.begin; point < part.end; ++point) {
         const Windows windows{pixels + point * pixel_step, rows,
                               std::span(runs).first(panels.depth), 1};
-        multiply(windows, grads + point * grad_step, panels,
-                 [=, target = sums + point * sum_step](int64_t k, int64_t o, Floats value) {
-                   float* sum = target + k * pitch + o;
-                   store(sum, first == 0 ? value : load<kFloats>(sum) + value);
-                 });
+        multiply<true>(windows, grads + point * grad_step, panels,
+                       [=, target = sums + point * sum_step](int64_t k, int64_t o, Floats value) {
+                         float* sum = target + k * pitch + o;
+                         store(sum, first == 0 ? value : load<kFloats>(sum) + value);
+                       });
       }
     });
   }

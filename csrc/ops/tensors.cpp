@@ -159,7 +159,7 @@ bool is_trivial(const Images& input, Images& output) {
   return input.empty();
 }
 
-WindowAxis window_axis(const Ints& fields) {
+WindowAxis window_axis(std::span<const int64_t> fields) {
   check(fields.size() == 6, "a window axis has 6 fields");
   WindowAxis axis{fields[0], fields[1], fields[2], fields[3], fields[4], fields[5]};
   check(within(axis.size, 0, kMaxLength) && within(axis.outputs, 0, kMaxLength) &&

@@ -99,7 +99,7 @@ struct Images {
 bool is_trivial(const Images& input, Images& output);
 
 // Parses a WindowAxis of torch_tfops/_window.py.
-WindowAxis window_axis(const Ints& fields);
+WindowAxis window_axis(std::span<const int64_t> fields);
 
 // The same, for a window without a rate that always covers some of the image.
 WindowAxis pool_axis(const Ints& fields);

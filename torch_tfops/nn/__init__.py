@@ -1,6 +1,7 @@
 """One layer for each op. Layers check their arguments when they are built."""
 
 from ._basic_cells import BasicGRU, BasicLSTM, BasicRNN
+from ._block import ConvBlock
 from ._convolution import (
     Conv1D,
     Conv1DTranspose,
@@ -60,6 +61,7 @@ __all__ = [
     "Conv2DTranspose",
     "Conv3D",
     "Conv3DTranspose",
+    "ConvBlock",
     "CropAndResize",
     "Dense",
     "DepthToSpace",

@@ -10,6 +10,7 @@ from torch.fx import Proxy
 from .._arguments import Ints, Paddings, check_tensor, integer, spatial_lengths
 from .._layout import has_channels_first, suggest_format
 from ..ops import convolution
+from ..ops._fusing import Window
 from ._keras import Named
 from ._layer import keras_arguments, padding_argument
 from ._weighted import KERAS_NAMES, Weighted
@@ -75,9 +76,15 @@ class _Conv(_Plain):
             )
         return in_channels // groups, self.out_channels, self.out_channels
 
+    def window(self) -> Window | None:
+        window = self.strides, self.padding, self.dilations, self.data_format, False
+        return window if self.groups in (1, None) else None
+
     def forward(self, input: Tensor) -> Tensor:
         if self.in_channels is None:
             self.build_for(input)
+        if (output := self.fused_forward(input)) is not None:
+            return output
         # The function would take other channels for other groups.
         dim = 1 if has_channels_first(self.data_format) else -1
         has_rank = isinstance(input, Tensor) and input.ndim == self.spatial_rank + 2
@@ -173,9 +180,14 @@ class DepthwiseConv2D(_Plain):
     def in_torch_order(self, filter: Tensor) -> Tensor:
         return super().in_torch_order(filter.view(*self.kernel_size, 1, -1))
 
+    def window(self) -> Window:
+        return self.strides, self.padding, self.dilations, self.data_format, True
+
     def forward(self, input: Tensor) -> Tensor:
         if self.in_channels is None:
             self.build_for(input)
+        if (output := self.fused_forward(input)) is not None:
+            return output
         settings = self.strides, self.padding, self.data_format, self.dilations
         output = convolution.depthwise_conv2d(input, self.filter, *settings, bias=self.bias)
         return self.activated(output)

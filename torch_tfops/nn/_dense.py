@@ -6,6 +6,7 @@ from torch.fx import Proxy
 from torch.nn import Parameter
 
 from .._arguments import FLOATS, check_same_device, check_tensor, integer
+from ..ops._fusing import PRODUCT, Window
 from ..ops._weights import autocast
 from ._keras import Named
 from ._layer import keras_arguments
@@ -52,6 +53,9 @@ class Dense(Weighted):
     def depths(self, in_channels: int) -> tuple[int, int, int]:
         return in_channels, self.units, self.units
 
+    def window(self) -> Window:
+        return PRODUCT
+
     def forward(self, input: Tensor) -> Tensor:
         if not isinstance(input, Proxy):
             check_tensor("Dense", "input", input, None, FLOATS)
@@ -67,4 +71,6 @@ class Dense(Weighted):
                 given, own, _ = autocast(input.new_empty(0), self.kernel.new_empty(0), None)
                 if given.dtype != own.dtype:
                     raise TypeError(f"Dense: input is {input.dtype}, but the layer is {own.dtype}")
+        if (output := self.fused_forward(input)) is not None:
+            return output
         return self.activated(torch.nn.functional.linear(input, self.kernel.t(), self.bias))

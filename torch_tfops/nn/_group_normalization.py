@@ -4,11 +4,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from .._arguments import flag, integer, real
+from .._internals import may_fuse
+from ..ops._epilogue import NO_ACTIVATION
+from ..ops._fusing import normalize
 from ._keras import Named
 from ._layer import keras_arguments
 from ._plain_weights import PlainWeights
+
+_LARGE_IMAGE = 1 << 14  # In values. Smaller ones do not repay a call each.
 
 
 class _Normalization(PlainWeights):
@@ -91,9 +97,24 @@ class GroupNormalization(_Normalization):
         if not self.groups or self.in_channels % self.groups:
             raise ValueError(f"{op}: groups must divide in_channels, {in_channels}, got {groups}")
 
+    def _image_by_image(self, input: Tensor) -> Tensor | None:
+        """Instance normalization is each image's batch normalization, which has a CPU kernel."""
+        if self.groups != self.in_channels or not may_fuse((input,)) or is_compiling():
+            return None
+        if input.numel() < _LARGE_IMAGE * max(len(input), 1):
+            return None
+        vectors, outputs = (self.gamma, self.beta, None, None), []
+        for image in input.split(1) if len(input) > 1 else [input]:
+            if (found := normalize(image, vectors, self.epsilon, True, NO_ACTIVATION)) is None:
+                return None
+            outputs.append(found[0])
+        return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+
     def forward(self, input: Tensor) -> Tensor:
-        # torch's channels-last kernel subtracts two sums, which loses a small variance.
         self.check_input(input, (self.in_channels,), least_rank=2)
+        if (output := self._image_by_image(input)) is not None:
+            return output
+        # torch's channels-last kernel subtracts two sums, which loses a small variance.
         groups = self.groups, self.in_channels // self.groups
         rows = input.unsqueeze(1).flatten(1, -2).unflatten(-1, groups)
         wide = rows.to(torch.promote_types(rows.dtype, torch.float32))

@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.nn import init
 
 from .._arguments import choice, copy_as_tensor
+from ..ops._epilogue import LEAKY_RELU, NO_ACTIVATION, Activation
+from ..ops._fusing import KINDS, silu
 
 Named: TypeAlias = str | Callable[..., Any]
 
@@ -68,12 +70,25 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu6": F.relu6,
     "selu": F.selu,
     "sigmoid": torch.sigmoid,
-    **dict.fromkeys(["silu", "swish"], F.silu),
+    **dict.fromkeys(["silu", "swish"], silu),
     "softmax": functools.partial(torch.softmax, dim=-1),
     "softplus": F.softplus,
     "softsign": F.softsign,
     "tanh": torch.tanh,
 }
+
+
+# Those that the CPU's kernels apply as they store their results.
+_FUSED = {
+    **{name: Activation(KINDS[f]) for name, f in ACTIVATIONS.items() if f in KINDS},
+    "leaky_relu": Activation(LEAKY_RELU, 0.2),
+}
+
+
+def as_fused(activation: Named | None) -> Activation | None:
+    if activation is None:
+        return NO_ACTIVATION
+    return _FUSED.get(activation) if isinstance(activation, str) else None
 
 
 def parse_initializer(op: str, name: str, value: Any) -> Named:

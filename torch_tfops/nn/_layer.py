@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 from .._arguments import Ints, Pair, flag, integer
+from .._internals import weights_of
 from .._layout import CHANNELS_LAST_FORMATS, has_channels_first
 from .._signatures import renamed
 
@@ -77,6 +78,9 @@ class Layer(torch.nn.Module):
     def argument(self, name: str) -> object:
         """The value of a constructor argument that builds this layer again."""
         return getattr(self, name, inspect.Parameter.empty)
+
+    def weights_named(self, *names: str) -> list[Any]:
+        return weights_of(self, names)
 
     def optional_count(self, name: str, value: int | None) -> int | None:
         return None if value is None else integer(type(self).__name__, name, value, 1)

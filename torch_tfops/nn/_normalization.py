@@ -1,5 +1,6 @@
 """Keras's batch normalization layer."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,7 +8,8 @@ from torch import Tensor
 from torch.nn import Parameter, UninitializedBuffer
 
 from .._arguments import FLOATS, LIMIT, choice, dtype_of, flag, integer, real
-from ..ops._batch_norm import OP, batch_norm, channels_of
+from ..ops._batch_norm import OP, batch_norm, channels_of, fused_batch_norm
+from ..ops._epilogue import NO_ACTIVATION, Activation
 from ._keras import Named, initialize, parse_initializer
 from ._layer import Layer, keras_arguments
 from ._weighted import as_weights, empty_parameter
@@ -138,13 +140,37 @@ class BatchNormalization(Layer):
             self._build(len(vector))
         super()._load_from_state_dict(state, prefix, *args)
 
+    def _uses_batch(self, training: bool | None) -> bool:
+        if self.statistics is not None:
+            return self.statistics == "batch"
+        return bool(self.trainable and (self.training if training is None else training))
+
+    def frozen(self, rank: int, training: bool | None) -> Sequence[Any] | None:
+        """The vectors and the epsilon, if it is just a scale and a shift of the last axis."""
+        if self._uses_batch(training) or self.axis not in (-1, rank - 1):
+            return None
+        gamma, beta, mean, variance = self.weights_named(*_WEIGHTS)
+        is_fixed = not (mean.requires_grad or variance.requires_grad)
+        return (gamma, beta, mean, variance, self.epsilon) if is_fixed else None
+
+    def fused(
+        self,
+        input: Tensor,
+        training: bool | None,
+        activation: Activation = NO_ACTIVATION,
+        residual: Tensor | None = None,
+    ) -> Tensor | None:
+        if not isinstance(input, Tensor) or self.axis not in (-1, input.ndim - 1):
+            return None
+        settings = self._uses_batch(training), self.momentum, self.epsilon, self.unbiased
+        vectors = self.weights_named(*_WEIGHTS)
+        return fused_batch_norm(input, vectors, *settings, activation, residual)
+
     def forward(self, input: Tensor, training: bool | None = None) -> Tensor:
         if self.in_channels is None:
             self._build(int(channels_of(input, self.axis)))
+        if (output := self.fused(input, training)) is not None:
+            return output
+        settings = self._uses_batch(training), self.momentum, self.epsilon, self.unbiased
         weights = self.gamma, self.beta, self.moving_mean, self.moving_variance
-        training = self.training if training is None else training
-        follows_mode = self.statistics is None and self.trainable
-        training = self.statistics == "batch" or (follows_mode and training)
-        return batch_norm(
-            input, *weights, self.axis, training, self.momentum, self.epsilon, self.unbiased
-        )
+        return batch_norm(input, *weights, self.axis, *settings)

@@ -1,9 +1,11 @@
 """Keras's PReLU layer."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .._arguments import Ints, integers
+from .._internals import may_fuse
 from ._keras import Named
 from ._layer import keras_arguments
 from ._plain_weights import PlainWeights
@@ -36,5 +38,14 @@ class PReLU(PlainWeights):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
+        alpha = self.alpha
+        if may_fuse((input, alpha)) and self._is_plain_inference(input):
+            return F.prelu(input.reshape(-1, input.shape[-1]), alpha.flatten()).view(input.shape)
         # torch's own has the slope alpha at zero, where Keras's has none.
-        return torch.relu(input) - self.alpha * torch.relu(-input)
+        return torch.addcmul(torch.relu(input), alpha, torch.relu(-input), value=-1)
+
+    def _is_plain_inference(self, input: Tensor) -> bool:
+        if torch.is_grad_enabled() and (input.requires_grad or self.alpha.requires_grad):
+            return False
+        fits = input.dtype is self.alpha.dtype and input.ndim >= len(self.shape)
+        return fits and self.alpha.numel() == self.shape[-1] == input.shape[-1]

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from .._arguments import Ints, flag, integers
+from ..ops._epilogue import NO_ACTIVATION
+from ..ops._fusing import PRODUCT, convolve
 from ._keras import Named, activate, initialize, parse_activation
 from ._layer import keras_arguments
 from ._plain_weights import PlainWeights
@@ -64,5 +66,7 @@ class Projection(PlainWeights):
         self.check_input(input, self.in_shape)
         matrix = self.kernel.reshape(math.prod(self.in_shape), -1)
         bias = None if self.bias is None else self.bias.flatten()
-        output = torch.nn.functional.linear(input.flatten(-len(self.in_shape)), matrix.t(), bias)
+        rows = input.flatten(-len(self.in_shape))
+        if (output := convolve(rows, matrix, bias, PRODUCT, NO_ACTIVATION)) is None:
+            output = torch.nn.functional.linear(rows, matrix.t(), bias)
         return activate(self.activation, output.unflatten(-1, self.out_shape))

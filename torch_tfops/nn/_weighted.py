@@ -1,16 +1,20 @@
 """What the layers that own a filter or a matrix share."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter, UninitializedParameter
 
-from .._arguments import FLOATS, check_tensor, copy_as_tensor, dtype_of, flag, integer
+from .._arguments import FLOATS, Pair, check_tensor, copy_as_tensor, dtype_of, flag, integer
 from .._layout import has_channels_first
 from .._stored import make_contiguous
+from ..ops._conv_layer import NO_NORM
+from ..ops._epilogue import NO_ACTIVATION, Activation
+from ..ops._fusing import Window, convolve
 from ..ops._weights import check_bias
-from ._keras import Named, activate, initialize, parse_activation, parse_initializer
+from ._keras import Named, activate, as_fused, initialize, parse_activation, parse_initializer
 from ._layer import Layer
 
 _Self = TypeVar("_Self", bound="Weighted")
@@ -115,6 +119,31 @@ class Weighted(Layer):
 
     def activated(self, output: Tensor) -> Tensor:
         return activate(self.activation, output)
+
+    def window(self) -> Window | None:
+        """What the fused kernels need to know, if they take this kind of layer."""
+        return None
+
+    def fused(self, input: Tensor, activation: Activation, *rest: Any) -> Tensor | None:
+        """With this activation for its own. `_fusing.convolve` explains the rest."""
+        if (window := self.window()) is None:
+            return None
+        filter, bias = self.weights_named(self.kernel_name, "bias")
+        return convolve(input, filter, bias, window, activation, *rest)
+
+    def fused_forward(
+        self, input: Tensor, pads: Sequence[Pair] | None = None, may_change: bool = True
+    ) -> Tensor | None:
+        activation = as_fused(self.activation)
+        output = self.fused(
+            input,
+            NO_ACTIVATION if activation is None else activation,
+            NO_NORM,
+            None,
+            pads,
+            may_change,
+        )
+        return output if output is None or activation is not None else self.activated(output)
 
     def in_torch_order(self, filter: Tensor) -> Tensor:
         return filter.permute(-1, -2, *range(self.spatial_rank))

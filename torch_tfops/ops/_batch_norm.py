@@ -1,10 +1,15 @@
-"""Keras's batch normalization, on torch's kernels."""
+"""Keras's batch normalization."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._arguments import FLOATS, check_same_device, check_tensor
 from .._signatures import public
+from ._epilogue import Activation
+from ._fusing import normalize
 
 OP = "BatchNormalization"
 
@@ -46,6 +51,8 @@ def batch_norm(
     mean, variance = moving_mean, moving_variance
     if training:  # With a momentum of 1, torch's kernel leaves the batch's statistics in these.
         mean, variance = torch.zeros_like(like), torch.zeros_like(like)
+    if gamma is None and beta is not None:  # Or else torch's second derivative fails.
+        gamma = torch.ones_like(beta)
     rest = gamma, beta, mean, variance, training, 1.0, epsilon, torch.backends.cudnn.enabled
     # torch has channels-last kernels for two and four dimensions.
     if axis % input.ndim == input.ndim - 1 and input.ndim != 4:
@@ -53,13 +60,44 @@ def batch_norm(
     else:
         output = torch.batch_norm(input.movedim(axis, 1), *rest).movedim(1, axis)
 
-    if moving_mean is None or moving_variance is None or mean is None or variance is None:
-        return output
-    if training and momentum < 1 and (count := input.numel() // channels) > 0:
-        if count == 1:  # torch has divided by zero.
-            variance = torch.zeros_like(variance)
-        elif not unbiased:
-            variance = variance * ((count - 1) / count)
+    if training and mean is not None and variance is not None:
+        count = input.numel() // channels
+        # torch's variance is unbiased, and so for one value it has divided by zero.
+        variance = torch.zeros_like(variance) if count == 1 else variance
+        factor = 1 if unbiased else (count - 1) / max(count, 1)
+        _move(moving_mean, moving_variance, mean, variance, factor, momentum if count else 1)
+    return output
+
+
+def _move(
+    moving_mean: Tensor | None,
+    moving_variance: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    factor: float,
+    momentum: float,
+) -> None:
+    if moving_mean is not None and moving_variance is not None and momentum < 1:
         moving_mean.lerp_(mean, 1 - momentum)
-        moving_variance.lerp_(variance, 1 - momentum)
+        moving_variance.lerp_(variance if factor == 1 else variance * factor, 1 - momentum)
+
+
+def fused_batch_norm(
+    input: Tensor,
+    vectors: Sequence[Any],
+    training: bool,
+    momentum: float,
+    epsilon: float,
+    unbiased: bool,
+    activation: Activation,
+    residual: Tensor | None,
+) -> Tensor | None:
+    """`batch_norm` of the last axis, with what follows it, if the CPU's kernel applies."""
+    if (found := normalize(input, vectors, epsilon, training, activation, residual)) is None:
+        return None
+    output, mean, variance = found
+    if training:
+        count = input.numel() // input.shape[-1]
+        factor = count / max(count - 1, 1) if unbiased else 1
+        _move(vectors[2], vectors[3], mean, variance, factor, momentum)
     return output

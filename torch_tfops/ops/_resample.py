@@ -37,7 +37,7 @@ def dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def dense_images(images: Tensor, dtype: torch.dtype, layout: int) -> Tensor:
     """NHWC images as a dense tensor of this dtype and layout."""
     if layout == NCHW:
-        return dense(images.permute(0, 3, 1, 2), dtype)
+        return dense(images.movedim(-1, 1), dtype)
     return from_nhwc(dense(images, dtype), layout)
 
 

@@ -13,6 +13,7 @@ from .._arguments import Ints, Paddings, Pair, integers, spatial_entries
 from .._cache import cached_by_shape
 from .._internals import is_tracing
 from .._layout import (
+    NCHW,
     NHWC,
     has_channels_first,
     layout_of,
@@ -31,7 +32,7 @@ from ._convolution_op import (
     needs_own_op,
 )
 from ._convolve import Plan, convolve_transposed, plan_for
-from ._correlation import Method, choose, is_native
+from ._correlation import TORCH, is_native, methods_for
 from ._weights import autocast, check_bias, check_depth, check_tensors
 
 # oneDNN counts in 32 bits, and crashes beyond them.
@@ -242,11 +243,13 @@ def parse(
     )
 
 
-def _axes(op: str, size: Sequence[int], filter: Tensor, settings: Settings) -> list[WindowAxis]:
+def window_axes(
+    op: str, size: Sequence[int], filter: Sequence[int], settings: Settings
+) -> list[WindowAxis]:
     """Two or three: a signal gets an axis for its one row."""
     axes = [unit_axis(1)] if len(size) == 1 else []
     for i in range(len(size)):
-        taps = int(filter.shape[i])
+        taps = int(filter[i])
         if (taps - 1) * settings.dilations[i] >= _MAX_SPAN:
             raise ValueError(
                 f"{op}: with dilations {settings.dilations}, filter spans over {_MAX_SPAN} pixels"
@@ -260,7 +263,7 @@ def _axes(op: str, size: Sequence[int], filter: Tensor, settings: Settings) -> l
         axis = WindowAxis(*window_axis(op, "filter", size[i], *window))
         if axis.outputs == 0:
             raise ValueError(
-                f"{op}: filter of shape {list(filter.shape)} does not fit images of {list(size)}"
+                f"{op}: filter of shape {list(filter)} does not fit images of {list(size)}"
             )
         # Any stride past the image gives the same one output, and a huge one crashes oneDNN.
         if is_known(axis.outputs == 1) and is_known(axis.stride > axis.size):
@@ -294,9 +297,12 @@ def _resolve(
         check_depth(op, input, layout, filter, "{} / groups, a multiple of groups", makes_groups)
         groups, out_depth = int(depth // inner), outer
     check_bias(op, bias, out_depth)
-    axes = _axes(op, spatial_sizes(input, layout), filter, settings)
-    can_be_native = groups == 1 and _can_be_native(input)
-    if can_be_native and choose(axes, count, depth, out_depth)[0] is not Method.TORCH:
+    axes = window_axes(op, spatial_sizes(input, layout), filter.shape, settings)
+    can_be_native = (groups == 1 or layout != NCHW) and _can_be_native(input)
+    if (
+        can_be_native
+        and methods_for(axes, count, depth // groups, out_depth, groups).forward != TORCH
+    ):
         return None, axes, layout
     is_valid = settings.pads[0] == "VALID"
     return plan_for(axes, is_valid, depth // groups, groups, layout), axes, layout
@@ -334,7 +340,7 @@ def _transposed_axes(
                 f"{op}: output_shape must have input's batch, {count}, and filter's {depth} "
                 f"channels, got {batch} and {channels}"
             )
-    axes = _axes(op, [at_least_zero(n) for n in size], filter, settings)
+    axes = window_axes(op, [at_least_zero(n) for n in size], filter.shape, settings)
     outputs, given = [axis.outputs for axis in axes[-rank:]], list(spatial_sizes(input, layout))
     if any(n != m for n, m in zip(outputs, given, strict=True)):
         raise ValueError(f"{op}: output_shape {size} convolves to {outputs}, but input is {given}")

@@ -12,6 +12,7 @@ from ._model import Block, Body, Model, Recorded
 from ._names import BODIES, parent
 from .converters.builder import Builder
 from .converters.recorder import Recorder
+from .fusion import fuse_attention
 from .ir import Layer, Stored
 from .runtime._module import Scope, add_buffer
 
@@ -83,4 +84,5 @@ def _install(recorder: Recorder, module: Recorded) -> None:
         module.set_submodule(name, body := Body())
         body.belong_to(module)
         body.graph = inner.graph
+    fuse_attention(recorder.graph, recorder.stored)
     module.graph = recorder.graph

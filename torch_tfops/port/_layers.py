@@ -6,6 +6,7 @@ from typing import Any
 from torch.nn import Module, Parameter
 
 from .. import nn
+from .._internals import weights_of
 
 
 class Ported(Module):
@@ -21,6 +22,15 @@ class Ported(Module):
         if (place := self._place(name)) is None:
             return super().__getattr__(name)
         return getattr(self if place[0] is None else place[0], place[1])
+
+    def weights_named(self, *names: str) -> list[Any]:
+        places, own = self.__dict__.get("_places", {}), []
+        for name in names if places else ():
+            holder, key = places.get(name) or (None, name)
+            if holder is not None:
+                return [getattr(self, name) for name in names]
+            own.append(key)
+        return weights_of(self, own or names)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (place := self._place(name)) is None:

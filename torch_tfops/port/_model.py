@@ -4,12 +4,14 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import fx
 
+from .._internals import may_fuse, weights_of
 from .._stored import make_contiguous
+from . import fusion
 from ._names import BODIES, OWNER
 from .runtime import assign
 from .runtime._module import Scope, keep_contiguous
@@ -43,9 +45,13 @@ class Recorded(fx.GraphModule):
         condition = " or ".join(f"isinstance({name}, torch.fx.Proxy)" for name in arguments)
         tracing = f"if {condition}:\n    return self._copy_into_trace({', '.join(arguments)})\n"
         with self.graph.on_generate_code(
-            lambda inner: functools.partial(_prefixed, tracing, inner)
+            lambda inner: functools.partial(_prefixed, tracing + self._detour(arguments), inner)
         ):
             return super().recompile()
+
+    def _detour(self, arguments: Sequence[str]) -> str:
+        """Code that runs before the graph's."""
+        return ""
 
     def _copy_into_trace(self, *inputs: Any) -> Any:
         """For ``symbolic_trace``, which cannot follow the branches inside the graph's calls."""
@@ -106,6 +112,33 @@ class Model(Recorded):
     _renamed: Mapping[str, str] = _NONE  # The key of each weight that was stored under another.
     _initial_state: Mapping[str, torch.Tensor] = _NONE  # Of the buffers that calls change.
 
+    # Set on each model's own class, like `forward`, so that it is neither pickled nor copied.
+    _program: ClassVar[fusion.Program | None] = None
+
+    def recompile(self) -> Any:
+        code = super().recompile()
+        self._fuse()
+        return code
+
+    def _detour(self, arguments: Sequence[str]) -> str:
+        call = f"_run(self, self, {', '.join(arguments)})"
+        return f"if (_run := self._fused_forward()) is not None:\n    return {call}\n"
+
+    def _fuse(self) -> None:
+        type(self)._program = fusion.build(self, Block)
+
+    def _fused_forward(self) -> Any:
+        if (program := self._program) is None or program.run is None:
+            return None
+        if not (weights_of(self, ["floats"])[0].is_cpu and may_fuse(())):
+            return None
+        if fusion.is_current(program, self):
+            return program.run
+        if torch.compiler.is_compiling():
+            return None
+        self._fuse()
+        return self._program and self._program.run
+
     def reset_state(self) -> None:
         """Give the variables that change as the model runs the values that the file has."""
         for key, value in self._initial_state.items():
@@ -144,6 +177,7 @@ class Model(Recorded):
             for module in self.modules():
                 if type(module) is torch.nn.Module:
                     module.__class__ = Scope
+        self._fuse()
 
 
 def _prefixed(code: str, transform: Any, body: list[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from ..ir import Op, Region
 from ..ir.effects import CHECKS, WRITES
-from .activations import fuse_gelu, fuse_swish
+from .activations import fuse_gelu, fuse_hard_swish, fuse_swish, remove_repeated_activations
 from .context import Context, Pass
 from .convolutions import join_dilations, recognize_convolutions
 from .layers import absorb_activations, absorb_biases, recognize_embeddings, recognize_prelu
@@ -19,6 +19,7 @@ SIMPLIFYING: list[Pass] = [
     trust_swish,
     fold_constants,
     remove_identities,
+    remove_repeated_activations,
     join_dilations,
     join_batch_norm_modes,
     infer_shapes,
@@ -26,6 +27,7 @@ SIMPLIFYING: list[Pass] = [
 FINDING_LAYERS: list[Pass] = [
     recognize_recurrent,
     fuse_swish,
+    fuse_hard_swish,
     fuse_gelu,
     recognize_batch_norms,
     recognize_other_norms,

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import torch.nn.functional as F
 
+from .. import runtime
 from ..ir import ADDS, Call, Region, Value
-from ..ir.patterns import factors, match_swish, number, operand, operands
+from ..ir.patterns import factors, made_by, match_swish, number, operand, operands
 from .context import Context
 
 
@@ -14,7 +15,41 @@ def fuse_swish(region: Region, context: Context) -> None:
     for op in region.ops:
         swish = match_swish(op.output()) if op.kind == "Mul" else None
         if swish and (swish.beta is None or number(swish.beta) == 1):
-            op.lower(Call(F.silu, {}), [swish.input])
+            op.lower(Call(runtime.silu, {}), [swish.input])
+
+
+def fuse_hard_swish(region: Region, context: Context) -> None:
+    """``x * relu6(x + 3) / 6``, however the product is grouped."""
+    for op in reversed(region.ops):
+        if op.kind not in ("Mul", "RealDiv") or op.dtype is None or op.dtype.name != "float":
+            continue
+        terms, scale = _scaled_factors(op.output())
+        fits = len(terms) == 2 and math.isclose(scale, 1 / 6, rel_tol=1e-6)
+        for x, gate in (terms, terms[::-1]) if fits else ():
+            shifted = operand(gate, "Relu6")
+            if shifted and any(a is x and number(b) == 3 for a, b in operands(shifted, *ADDS)):
+                op.lower(Call(F.hardswish, {}), [x])
+
+
+def _scaled_factors(value: Value, depth: int = 2) -> tuple[list[Value], float]:
+    """The tensors of a product, and the product of its numbers."""
+    if (constant := number(value)) is not None:
+        return [], constant
+    if depth and (op := made_by(value, "Mul", "RealDiv")):
+        (first, left), (second, right) = (_scaled_factors(v, depth - 1) for v in op.inputs[:2])
+        if op.kind == "Mul":
+            return first + second, left * right
+        if right and not second:
+            return first, left / right
+    return [value], 1
+
+
+def remove_repeated_activations(region: Region, context: Context) -> None:
+    """A ReLU changes nothing after another, or after ReLU6, and nor does a second ReLU6."""
+    for op in region.ops:
+        inner = operand(op.output(), "Relu", "Relu6") if op.kind in ("Relu", "Relu6") else None
+        if inner and made_by(inner, op.kind, "Relu6"):
+            op.output().replace_uses(inner)
 
 
 def fuse_gelu(region: Region, context: Context) -> None:

@@ -4,6 +4,7 @@ import collections
 
 import torch.nn.functional as F
 
+from .. import runtime
 from ..ir import ADDS, Call, Layer, Op, Region, Stored, Value
 from ..ir.patterns import made_by, match_vector, only_user, operand, operands
 from .context import Context, layer_of, weight
@@ -17,7 +18,8 @@ _ACTIVATIONS: dict[object, str] = {
     **{kind: kind.lower() for kind in ("Elu", "Relu", "Relu6", "Sigmoid", "Softmax", "Softsign")},
     "Tanh": "tanh",
     F.gelu: "gelu",
-    F.silu: "silu",
+    F.hardswish: "hard_silu",
+    runtime.silu: "silu",
 }
 
 

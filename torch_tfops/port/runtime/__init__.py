@@ -12,6 +12,7 @@ from . import (
     _detection,
     _diagonals,
     _eight_bit,
+    _fused,
     _linalg,
     _random,
     _scatter,
@@ -65,6 +66,7 @@ from ._elementwise import (
     xdivy,
     xlogy,
 )
+from ._fused import *  # noqa: F403
 from ._inputs import as_input
 from ._linalg import *  # noqa: F403
 from ._math import argmax, argmin, batch_norm, bias_add, fake_quant, reduce
@@ -156,6 +158,7 @@ __all__ += _bits.__all__
 __all__ += _colors.__all__
 __all__ += _detection.__all__
 __all__ += _diagonals.__all__
+__all__ += _fused.__all__
 __all__ += _linalg.__all__
 __all__ += _random.__all__
 __all__ += _scatter.__all__

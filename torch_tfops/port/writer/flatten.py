@@ -22,7 +22,8 @@ from .steps import Code, Definition, Flow, Member, Part, Step
 # Functions by Keras's names, under which a layer calls the same ones.
 ACTIVATIONS: dict[Any, str] = {
     **{getattr(torch, name): name for name in ("relu", "sigmoid", "tanh")},
-    **{getattr(F, name): name for name in ("elu", "gelu", "relu6", "silu", "softsign")},
+    **{getattr(F, name): name for name in ("elu", "gelu", "relu6", "softsign")},
+    runtime.silu: "silu",
 }
 _FLOWS = (runtime.if_else, runtime.case, runtime.while_loop)
 _OWN_PACKAGES = ("torch", "torch_tfops", "_operator", "math", "builtins")

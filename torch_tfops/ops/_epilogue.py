@@ -1,0 +1,107 @@
+"""What may follow a convolution or a norm in the same pass: a residual, and then an activation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .._eager import gradients_by_recomputing
+from .._function import NativeFunction
+from .._internals import is_transformed
+
+# As in csrc/cpu/layer_jobs.h. Up to LEAKY_RELU they are made of straight lines.
+LINEAR, RELU, RELU6, LEAKY_RELU, SILU, HARD_SWISH = range(6)
+# The gradients that a backward op is asked for, as in csrc/ops/cpu/channels.h.
+INPUT, RESIDUAL, FILTER, BIAS, GAMMA, BETA = (1 << index for index in range(6))
+
+ACTIVATION = "int activation, float slope"
+
+FUNCTIONS: dict[int, Callable[[Tensor], Tensor]] = {
+    RELU: torch.relu,
+    RELU6: F.relu6,
+    SILU: F.silu,
+    HARD_SWISH: F.hardswish,
+}
+
+
+class Activation(NamedTuple):
+    kind: int = LINEAR
+    slope: float = 0.0  # Positive, for LEAKY_RELU.
+
+    def apply(self, input: Tensor) -> Tensor:
+        if self.kind == LEAKY_RELU:
+            return F.leaky_relu(input, self.slope)
+        return FUNCTIONS[self.kind](input) if self.kind else input
+
+
+NO_ACTIVATION = Activation()
+
+
+def _through_lines(grad: Tensor, kept: Tensor, activation: Activation) -> Tensor:
+    """``kept`` is the activation's argument or its result."""
+    is_flat = (kept <= 0) | (kept >= 6) if activation.kind == RELU6 else kept <= 0
+    return torch.where(is_flat, grad * activation.slope if activation.slope else 0, grad)
+
+
+class EpilogueFunction(NativeFunction):
+    """An op of an input, a residual and weights, for the calls that `may_fuse` allows.
+
+    Its settings start with an epsilon and the activation.
+    """
+
+    bits: Sequence[int]  # For the leading tensors, which are those that may need a gradient.
+
+    @classmethod
+    def composed(cls, *args: Any) -> Tensor:
+        """Of other ops, without the residual and the activation."""
+        raise NotImplementedError
+
+    @classmethod
+    def native_gradients(
+        cls, grad: Tensor, kept: Tensor | None, tensors: Sequence[Any], settings: Any, wanted: int
+    ) -> Sequence[Tensor]:
+        raise NotImplementedError
+
+    @classmethod
+    def keep(cls, ctx: Any, args: tuple[Any, ...], kept: Tensor | None) -> None:
+        ctx.save_for_backward(kept, args[0], *args[2 : cls.tensors])
+        ctx.settings = args[cls.tensors :]
+
+    @classmethod
+    def backward(cls, ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Any, ...]:
+        needs, settings = ctx.needs_input_grad, ctx.settings
+        gradients: list[Tensor | None] = [None] * len(needs)
+        if grad is None:
+            return tuple(gradients)
+        kept, *tensors = ctx.saved_tensors
+        if torch.is_grad_enabled() or is_transformed():
+            return *cls._differentiable_gradients(grad, kept, tensors, settings, needs), *[
+                None
+            ] * len(settings)
+        places = [index for index in range(len(cls.bits)) if needs[index]]
+        if needs[1] and settings[1] == LINEAR:
+            gradients[1] = grad
+            places.remove(1)
+        if wanted := sum([cls.bits[index] for index in places]):
+            found = cls.native_gradients(grad, kept, tensors, settings, wanted)
+            for index, gradient in zip(places, found, strict=True):
+                gradients[index] = gradient
+        return tuple(gradients)
+
+    @classmethod
+    def _differentiable_gradients(
+        cls, grad: Tensor, kept: Tensor | None, tensors: Any, settings: Any, needs: Sequence[bool]
+    ) -> list[Tensor | None]:
+        """The residual was not saved, so it comes only before activations of straight lines."""
+        activation = Activation(*settings[1:3])
+        if kept is not None and activation.kind <= LEAKY_RELU:
+            grad, activation = _through_lines(grad, kept, activation), NO_ACTIVATION
+        of_input, *of_weights = gradients_by_recomputing(
+            lambda *inputs: activation.apply(cls.composed(*inputs, *settings)),
+            tensors,
+            grad,
+            [needs[0], *needs[2 : cls.tensors]],
+        )
+        return [of_input, grad if needs[1] else None, *of_weights]
