@@ -203,8 +203,14 @@ ENTRIES = [
     Entry("own_conv", lambda f: nn.Conv2D(CHANNELS, 6, (2, 3), (2, 1), "SAME", data_format=f)),
     Entry(
         "depthwise",
-        lambda f: nn.DepthwiseConv2D(CHANNELS, 3, padding="SAME", data_format=f),
+        lambda f: nn.DepthwiseConv2D(
+            CHANNELS, 3, padding="SAME", depth_multiplier=2, data_format=f
+        ),
         native=False,
+    ),
+    Entry(
+        "own_depthwise",
+        lambda f: nn.DepthwiseConv2D(CHANNELS, 3, 2, "SAME", data_format=f),
     ),
     Entry(
         "transposed",
@@ -247,9 +253,8 @@ ENTRIES = [
     ),
     Entry(
         "volume_conv",
-        lambda f: nn.Conv3D(CHANNELS, 3, (2, 3, 2), 2, "SAME", data_format=KERAS[f]),
+        lambda f: nn.Conv3D(CHANNELS, 3, (2, 3, 2), 3, "SAME", data_format=KERAS[f]),
         _as_volumes,
-        native=False,
     ),
     Entry(
         "volume_transposed",

@@ -67,7 +67,8 @@ def test_opcheck(entry, layout):
         (gradient,) = torch.autograd.grad(loss_of(function)(*inputs), inputs[0], create_graph=True)
         gradient.square().sum().backward()
         function(*(tensor.detach() for tensor in inputs))
-    assert bool(record.calls) == entry.native
+    is_planar_depthwise = entry.name == "own_depthwise" and layout == "NCHW"
+    assert bool(record.calls) == (entry.native and not is_planar_depthwise)
     for op, args in record.calls.items():
         leaves = torch.utils._pytree.tree_map_only(
             torch.Tensor, lambda t: t.detach().requires_grad_(t.is_floating_point()), args
@@ -131,7 +132,9 @@ def test_compile_once_for_every_size(entry, data_format, compiler):
     torch.compiler.reset()
     # Inductor sums these ones' large results, for the bias's gradient, in an order of its own.
     sums_many = entry.name in ("transposed", "volume_conv", "volume_transposed")
-    dtype = torch.float64 if compiler == "inductor" and sums_many else torch.float32
+    # With free sizes, this one's long sums for the filter take our kernel and not torch's.
+    reorders = (compiler == "inductor" and sums_many) or entry.name == "volume_transposed"
+    dtype = torch.float64 if reorders else torch.float32
     model = entry.model(data_format, dtype)
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=compiler)
     for index, shape in enumerate([(3, 9, 11), *other_shapes(entry)]):

@@ -129,6 +129,7 @@ LAYERS = [
     *(
         ("Conv2D", (6, 1), {"activation": name})
         for name in ["linear", *tfops.nn._keras.ACTIVATIONS]
+        if not name.startswith("keras")  # Those names are ours.
     ),
 ]
 

@@ -34,6 +34,7 @@ _MAX_SPAN = 1 << 10  # As in csrc/ops/cpu/correlate.cpp.
 
 # Costs are in multiply-adds of vectors of this many channels.
 LANES = 16
+LEAST_DEPTH = LANES // 2  # With fewer input channels, their gradient leaves vectors mostly idle.
 # Those of transforming one vector of a tile's pixels, of its outputs, and of the filter.
 _PIXELS_COST, _OUTPUTS_COST, _FILTER_COST = 250, 250, 700
 # Smaller jobs gain little from tiles, and so keep sums of whole numbers exact.
@@ -123,7 +124,7 @@ def methods_for(
         )
     forward = choose(axes, count, depth, out_depth)[0]
     untiled = choose(axes, count, depth, out_depth, tiles=False)[0]
-    for_input = forward
+    for_input = forward if depth >= LEAST_DEPTH else TORCH
     # At a stride of 1, the input's gradient is a convolution with the filter turned around.
     if forward != TORCH and all(axis.stride == 1 for axis in axes):
         turned = [
@@ -135,7 +136,7 @@ def methods_for(
         if cost >= max(_LARGE_COST, 1.5 * direct_cost(axes, count, out_depth, depth)):
             for_input = TORCH
     # Each tile's sums over few channels do not repay transforming its gradient.
-    return Methods(forward, untiled, for_input, forward if depth >= 8 else untiled)
+    return Methods(forward, untiled, for_input, forward if depth >= LEAST_DEPTH else untiled)
 
 
 def flattened(axes: Sequence[WindowAxis]) -> list[int]:

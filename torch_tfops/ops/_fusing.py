@@ -6,6 +6,7 @@ takes the general path, which raises its own errors.
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,8 +63,10 @@ def _resolve_compiled(shape: Sequence[int], filter: Sequence[int], *rest: Any) -
     free = len(shape) + 1 - len(filter)
     if not all(has_static_value(size) for size in (*shape[free:], *filter)):
         return None
-    sizes = [int(size) if has_static_value(size) else _USUAL_BATCH for size in shape]
-    found = _resolve_in_advance(tuple(sizes), tuple([int(size) for size in filter]), *rest)
+    sizes = [operator.index(size) if has_static_value(size) else _USUAL_BATCH for size in shape]
+    found = _resolve_in_advance(
+        tuple(sizes), tuple([operator.index(size) for size in filter]), *rest
+    )
     return None if found is None else Geometry(*found)
 
 
@@ -105,7 +108,7 @@ def convolve(
     try:
         resolve = _resolve_compiled if is_compiling() else _resolve_once
         geometry = resolve(input.shape, filter.shape, window, pads)
-        if geometry is None or (trains and geometry.methods[2] == TORCH):
+        if geometry is None or (trains and input.requires_grad and geometry.methods[2] == TORCH):
             return None
         if residual is not None:
             shape = *input.shape[: -len(geometry.shape)], *geometry.shape

@@ -32,12 +32,11 @@ from ._convolution_op import (
     needs_own_op,
 )
 from ._convolve import Plan, convolve_transposed, plan_for
-from ._correlation import TORCH, is_native, methods_for
+from ._correlation import LEAST_DEPTH, TORCH, is_native, methods_for
 from ._weights import autocast, check_bias, check_depth, check_tensors
 
 # oneDNN counts in 32 bits, and crashes beyond them.
 _MAX_SPAN = 2**30
-_LARGE_FILTER = 1 << 14  # From here on, torch's transposing copy of a filter shows in the time.
 
 
 @public(filters="filter")
@@ -372,7 +371,7 @@ def _transpose(
 def _run_transposed(
     input: Tensor, filter: Tensor, bias: Tensor | None, axes: Sequence[WindowAxis], layout: int
 ) -> Tensor:
-    goes_native = _can_be_native(input) and input.numel() and filter.numel() >= _LARGE_FILTER
+    goes_native = _can_be_native(input) and input.numel() and filter.shape[-2] >= LEAST_DEPTH
     if not (goes_native or needs_own_op(input, filter)):
         return convolve_transposed(input, filter, bias, axes, 1, layout)
     # The gradient by an input does not depend on its values, but on its shape.
