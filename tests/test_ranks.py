@@ -126,3 +126,20 @@ def test_a_volume_s_convolution_is_a_product_with_its_patches(seed, lengths, win
     x, filter = (torch.randn(s, generator=generator) for s in [(2, *lengths, 3), (*window, 3, 5)])
     patches = tfops.extract_volume_patches(x, window, strides, "SAME")
     assert_near(tfops.conv3d(x, filter, strides, "SAME"), patches @ filter.flatten(0, 3))
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize(
+    ("channels", "taps", "stride"),
+    [(1, 4, 4), (2, 3, 1), (8, 400, 160), (3, 7, 3000), (5, 1000, 3)],
+)
+def test_means_of_long_narrow_signals(channels, taps, stride, padding, backend):
+    x = torch.randn(2, 9001, channels, generator=torch.Generator().manual_seed(0))
+    given = tf.constant(x.numpy())
+    with tf.GradientTape() as tape:
+        tape.watch(given)
+        expected = tf.nn.avg_pool1d(given, taps, stride, padding)
+    output = tfops.avg_pool(x.requires_grad_(), taps, stride, padding)
+    assert_near(output.detach(), to_torch(expected))
+    gradient = torch.autograd.grad(output, x, to_torch(expected))[0]
+    assert_near(gradient, to_torch(tape.gradient(expected, given, expected)))

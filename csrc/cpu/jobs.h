@@ -32,6 +32,11 @@ struct VolumePool {
   bool adjoint;  // Not with kMax.
 };
 
+// The means along the last axis, where the other two have one position. Windows may be longer.
+struct SignalMeans : VolumePool {
+  static constexpr int64_t kMostChannels = 8, kMostTaps = 1 << 13;
+};
+
 // A copy from a dense tensor into blocks, with zeros around it, or back. Steps are in bytes.
 struct BlockCopy {
   // Position `p` of `size` is at `(p + pad) % block` in block `(p + pad) / block` of `blocks`.

@@ -22,9 +22,7 @@ _Pool = Callable[[Tensor, WindowAxis, WindowAxis], Tensor]
 _MOST_TAPS = 256  # As kMaxByteTaps in csrc/common/window.h.
 _MOST_OVERLAP = 12  # With more windows over each pixel, two passes read less.
 _LEAST_CHANNELS = 8  # Fewer leave vectors idle, which the kernels for images avoid.
-_FEW_SIGNALS = (
-    16  # Averaging images takes a table of each output's terms, which so few don't repay.
-)
+_MOST_SIGNAL_TAPS = 1 << 13  # Means of up to that many channels, as in csrc/cpu/jobs.h.
 
 
 class Pooling(NamedTuple):
@@ -89,18 +87,17 @@ def resolve(
 
 
 def _fits_one_pass(input: Tensor, layout: int, axes: Sequence[WindowAxis], averages: bool) -> bool:
-    if (
-        input.dtype not in (torch.float32, torch.float64)
-        or not all(axis.outputs for axis in axes)
-        or math.prod(axis.taps for axis in axes) > _MOST_TAPS
-        or math.prod(-(-axis.taps // axis.stride) for axis in axes) > _MOST_OVERLAP
-    ):
+    if input.dtype not in (torch.float32, torch.float64) or not all(axis.outputs for axis in axes):
         return False
-    count, channels = input.shape[0], input.shape[-1 if layout == NHWC else 1]
-    count, channels = (count * channels, 1) if layout == NCHW else (count, channels)
-    if input.ndim == 5:
-        return channels >= _LEAST_CHANNELS and not _is_idle(axes[0])
-    return channels >= _LEAST_CHANNELS or (averages and count < _FEW_SIGNALS)
+    channels, taps = (
+        1 if layout == NCHW else input.shape[-1 if layout == NHWC else 1],
+        math.prod(axis.taps for axis in axes),
+    )
+    if averages and input.ndim == 3 and channels <= _LEAST_CHANNELS:
+        return taps <= _MOST_SIGNAL_TAPS
+    if taps > _MOST_TAPS or math.prod(-(-a.taps // a.stride) for a in axes) > _MOST_OVERLAP:
+        return False
+    return channels >= _LEAST_CHANNELS and (input.ndim == 3 or not _is_idle(axes[0]))
 
 
 def _empty(like: Tensor, axes: Sequence[Sequence[int]], field: str) -> Tensor:

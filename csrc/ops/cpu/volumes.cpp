@@ -31,8 +31,12 @@ struct Pooling {
         adjoint(adjoint),
         input(packed_volumes(tensor, axes, adjoint ? &WindowAxis::outputs : &WindowAxis::size)) {
     check(Types<float, double>::contain(input.scalar_type()), "unsupported dtype");
-    check(checked_product(axes[0].taps * axes[1].taps, axes[2].taps) <= kMaxByteTaps,
-          "the window is too large");
+  }
+
+  bool is_narrow_signal() const {
+    const auto is_idle = [](const WindowAxis& axis) { return axis.size == 1 && axis.outputs == 1; };
+    return is_idle(axes[0]) && is_idle(axes[1]) && input.size(4) <= SignalMeans::kMostChannels &&
+           axes[2].taps <= SignalMeans::kMostTaps;
   }
 
   Tensor result(ScalarType dtype) const {
@@ -43,9 +47,22 @@ struct Pooling {
   Tensor run(Reduction reduction, const void* winners) const {
     const Tensor output = result(input.scalar_type());
     if (output.numel() == 0) return output;
-    run_on_cpu(VolumePool{input.scalar_type(), input.const_data_ptr(), output.mutable_data_ptr(),
-                          static_cast<uint8_t*>(const_cast<void*>(winners)), input.size(0),
-                          input.size(4), axes, reduction, adjoint});
+    const VolumePool job{input.scalar_type(),
+                         input.const_data_ptr(),
+                         output.mutable_data_ptr(),
+                         static_cast<uint8_t*>(const_cast<void*>(winners)),
+                         input.size(0),
+                         input.size(4),
+                         axes,
+                         reduction,
+                         adjoint};
+    if (reduction == Reduction::kMean && is_narrow_signal()) {
+      run_on_cpu(SignalMeans{job});
+    } else {
+      check(checked_product(axes[0].taps * axes[1].taps, axes[2].taps) <= kMaxByteTaps,
+            "the window is too large");
+      run_on_cpu(job);
+    }
     return output;
   }
 };
