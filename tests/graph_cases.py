@@ -26,6 +26,19 @@ def create(op, *inputs):
     return getattr(raw, op)(**{a.name: x for a, x in zip(arguments, inputs, strict=True)})
 
 
+def batch_statistics(x):
+    vectors = dict(zip(("scale", "offset", "mean", "variance"), CHANNELS, strict=True))
+    return [  # Grappler loses a statistic that is only fetched.
+        [y + 1 for y in raw.FusedBatchNormV3(x=images, **vectors, **options)[first:3]]
+        for images, first, options in [
+            (x, 0, {"is_training": True}),
+            (x, 0, {"is_training": False}),
+            (x, 1, {"exponential_avg_factor": 0.25}),
+            (x[:1, :1, :1], 1, {}),
+        ]
+    ]
+
+
 def batch_norm(op, training):
     def function(x, scale, offset):
         mean, variance = ([], []) if training else CHANNELS[2:]
@@ -242,6 +255,16 @@ WITH_GRADIENTS = {
     "FusedBatchNorm": batch_norm(raw.FusedBatchNorm, training=True),
     "FusedBatchNormV2": batch_norm(raw.FusedBatchNormV2, training=False),
     "FusedBatchNormV3": batch_norm(raw.FusedBatchNormV3, training=True),
+    "batch statistics": (batch_statistics, IMAGES),
+    "Print": (lambda x: raw.Print(input=x, data=["x is", tf.as_string(x)], first_n=0), X),
+    "parts joined again": (
+        lambda x: [
+            tf.concat(rows := tf.unstack(x, 3), 1),
+            tf.stack(rows[::-1]),
+            tf.stack(rows[:2]),
+        ],
+        X,
+    ),
     "batch norm in pieces": (
         lambda x: [
             tf.nn.batch_normalization(x, *map(tf.constant, CHANNELS), 0.01),

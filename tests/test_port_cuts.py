@@ -138,12 +138,12 @@ def dense(x, seed):
 
 
 def between(x):
-    middle = dense(dense(tf.linalg.inv(x * 2), 1), 2)
-    return tf.linalg.inv(middle) + 1
+    middle = dense(dense(tf.linalg.sqrtm(x * 2), 1), 2)
+    return tf.linalg.sqrtm(middle) + 1
 
 
 def with_many_branches(x):
-    return tf.add_n([dense(tf.linalg.inv(x + i), i) for i in range(8)]) + x
+    return tf.add_n([dense(tf.linalg.sqrtm(x + i), i) for i in range(8)]) + x
 
 
 def after_text(x):
@@ -154,7 +154,7 @@ def after_text(x):
 def before_a_loop(x):
     with tf.control_dependencies([tf.debugging.assert_less(x, 99.0)]):
         features = dense(x, 1)
-    return tf.while_loop(lambda v: v[0, 0] < 9, lambda v: v + 1, [features])[0] * x
+    return tf.while_loop(lambda v: v[0, 0] < 9, tf.linalg.sqrtm, [features])[0] * x
 
 
 def after_an_effect(x):

@@ -33,7 +33,7 @@ from torch_tfops.port.converters.rare_dtypes import refused_dtypes
 
 # These compute nothing from tensors. Const is in every graph here, and test_port_files.py and
 # test_port_converters.py have the rest.
-NOT_FUNCTIONS = {"Assert", "Const", "NoOp"}
+NOT_FUNCTIONS = {"Assert", "Const", "NoOp", "Print"}
 NOT_FUNCTIONS |= {"ReadVariableOp", "ResourceGather", "VarHandleOp", "Variable", "VariableV2"}
 NOT_FUNCTIONS |= converters_tested_together() | ROUNDED - INDEXING - WINDOWS
 

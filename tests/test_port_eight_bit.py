@@ -427,3 +427,46 @@ def test_a_network_can_be_moved_copied_and_exported(network):
     assert torch.equal(torch.export.export(model, (images,)).module()(images), expected)
     assert torch.equal(model.double()(images), expected.double())
     assert model.to("meta")(images.to("meta")).shape == expected.shape
+
+
+def _captured(codes):
+    return tf.cond(tf.shape(codes)[0] > 1, lambda: codes[::-1], lambda: codes)
+
+
+def _carried(codes):
+    """TensorFlow's loops carry no quantized type."""
+    first = tf.bitcast(codes, tf.uint8) if codes.dtype.is_quantized else codes
+    last = tf.while_loop(lambda i, _: i < 3, lambda i, c: (i + 1, tf.transpose(c)), [0, first])[1]
+    return tf.bitcast(last, codes.dtype) if codes.dtype.is_quantized else last
+
+
+MOVES = {
+    "reshape": lambda codes: tf.reshape(codes, [-1]),
+    "slice and join": lambda codes: tf.concat([codes[1:], codes], 0),
+    "split": lambda codes: tf.split(codes, 2)[1],
+    "stack": lambda codes: tf.stack([codes, codes]),
+    "gather": lambda codes: tf.gather(codes, [2, 2, 0]),
+    "branch": _captured,
+    "loop": _carried,
+}
+
+
+@pytest.mark.parametrize("name", MOVES)
+@pytest.mark.parametrize("is_cast", [False, True])
+def test_codes_keep_their_gradient_as_they_are_moved(name, is_cast, tmp_path):
+    def network(x):
+        codes = MOVES[name](tf.quantization.quantize(x, -8.0, 8.0, tf.quint8)[0])
+        if is_cast:
+            return tf.cast(tf.bitcast(codes, tf.uint8), "float32") * (16 / 255)
+        return tf.quantization.dequantize(codes, -8.0, 8.0)
+
+    x = torch.tensor(normal(4, 4), requires_grad=True)
+    model = check_graph(tmp_path, network, normal(4, 4), gradients=False)
+    with tf.GradientTape() as tape:
+        tape.watch(floats := tf.constant(normal(4, 4)))
+        moved = MOVES[name](floats)
+        loss = tf.reduce_sum(moved * normal(*moved.shape))
+    expected = torch.tensor(tf.convert_to_tensor(tape.gradient(loss, floats)).numpy())
+    for each in (model, written_out(model, tmp_path)):
+        (gradient,) = torch.autograd.grad(each(x), x, torch.tensor(normal(*moved.shape)))
+        torch.testing.assert_close(gradient, expected)

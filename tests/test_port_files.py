@@ -216,11 +216,10 @@ def test_random_damage_gives_a_model_or_a_port_error(tmp_path):
 
 def test_every_unsupported_node_is_listed(tmp_path):
     def network(x):
-        a = tf.linalg.inv(tf.nn.relu(x, name="before"), name="first")
-        b = tf.cond(x[0, 0] > 0, lambda: a, lambda: -a, name="branch")
-        noise = tf.random.uniform([1], name="noise")
+        a = tf.linalg.sqrtm(tf.nn.relu(x, name="before"), name="first")
+        b = tf.raw_ops.ReluGrad(gradients=a, features=a, name="backward")
         codes = tf.quantization.quantize(
-            b + noise, [0.0], [1.0], tf.quint8, "MIN_FIRST", axis=0, name="codes"
+            b, [0.0], [1.0], tf.quint8, "MIN_FIRST", axis=0, name="codes"
         )
         return tf.nn.relu(tf.quantization.dequantize(codes[0], 0.0, 1.0, name="last"), name="after")
 
@@ -228,9 +227,9 @@ def test_every_unsupported_node_is_listed(tmp_path):
     with pytest.raises(port.UnsupportedError) as caught:
         port.load(path)
     reasons = {problem.node: problem.reason for problem in caught.value.problems}
-    assert list(reasons) == ["first", "branch", "noise/RandomUniform", "codes"]
-    assert "control flow" in reasons["branch"]
-    assert "training-only" in reasons["noise/RandomUniform"]
+    assert list(reasons) == ["first", "backward", "codes"]
+    assert "no converter" in reasons["first"]
+    assert "training-only" in reasons["backward"]
     assert "with an axis" in reasons["codes"]
     assert "outputs=['before:0'" in str(caught.value)
     assert "inputs=['codes:0']" in str(caught.value)
@@ -267,8 +266,7 @@ def test_a_tf1_loop_is_control_flow_and_not_a_cycle(tmp_path):
         )[0]
     finally:
         v1.enable_control_flow_v2()
-    with pytest.raises(port.UnsupportedError, match="control flow"):
-        port.load(path)
+    assert port.load(path)([[6.5, 0.0]]).tolist() == [[9.5, 3.0]]
 
 
 @pytest.mark.parametrize(

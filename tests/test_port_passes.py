@@ -67,6 +67,26 @@ def folded(x):
     return tf.tanh(tf.nn.conv2d(x, weight("w", 1, 1, 4, 4) * weight("g", 4), 1, "SAME"))
 
 
+def both_modes(x):
+    vectors = [tf.constant(normal(4) ** 2, name=f"n/{name}") for name in ("g", "b", "m", "v")]
+    return tf.cond(
+        v1.placeholder_with_default(False, [], "is_training"),
+        lambda: v1.nn.fused_batch_norm(x, *vectors[:2])[0],
+        lambda: v1.nn.fused_batch_norm(x, *vectors, is_training=False)[0],
+    )
+
+
+def recurrent(x):
+    steps = tf.transpose(x, [1, 0, 2])
+    rows = tf.TensorArray("float32", count := tf.shape(steps)[0]).unstack(steps)
+    kernel, recurrent_kernel = weight("cell/w", 4, 3), weight("cell/u", 3, 3)
+    return tf.while_loop(
+        lambda i, _: i < count,
+        lambda i, h: (i + 1, tf.tanh(rows.read(i) @ kernel + h @ recurrent_kernel)),
+        [0, tf.zeros([tf.shape(x)[0], 3])],
+    )[1]
+
+
 # The pass, a function, its input, and the calls that the model then makes.
 CASES = [
     ("trust_swish", tf.nn.silu, ROWS, ["silu"]),
@@ -74,6 +94,8 @@ CASES = [
     ("remove_identities", lambda x: tf.identity(conv(x)) + weight("conv/b", 4), IMAGES, ["Conv2D"]),
     ("join_dilations", lambda x: dilated(x, "SAME"), IMAGES, ["Conv2D"]),
     ("join_dilations", lambda x: dilated(x, "VALID"), IMAGES, ["Conv2D"]),
+    ("join_batch_norm_modes", both_modes, IMAGES, ["training_flag", "call_in_mode"]),
+    ("recognize_recurrent", recurrent, ROWS, ["SimpleRNN", "getitem"]),
     ("infer_shapes", lambda x: tf.tensordot(x, weight("d/w", 4, 3), 1), ROWS, ["Dense"]),
     ("fuse_swish", lambda x: tf.sigmoid(x) * x, ROWS, ["silu"]),
     ("fuse_gelu", tf.nn.gelu, ROWS, ["gelu"]),
@@ -168,9 +190,8 @@ def test_a_pass_fires_and_keeps_the_values(name, function, input, expected, tmp_
 
 
 def test_every_pass_has_a_case():
-    assert {p.__name__ for p in (*passes.SIMPLIFYING, *passes.FINDING_LAYERS)} == {
-        c[0] for c in CASES
-    }
+    tested = {c[0] for c in CASES} | {"drop_private_seeds"}  # In test_port_random.py.
+    assert {p.__name__ for p in (*passes.SIMPLIFYING, *passes.FINDING_LAYERS)} == tested
 
 
 def both(x):

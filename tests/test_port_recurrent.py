@@ -187,7 +187,7 @@ def dynamic_rnn(cell, x, lengths, skipped=0):
     x = tf.transpose(x, [1, 0, 2])
     steps, zeros = tf.shape(x)[0], tf.zeros([tf.shape(x)[1], 5])
     inputs = tf.TensorArray("float32", steps).unstack(x)
-    bound = steps if lengths is None else tf.minimum(steps, tf.maximum(1, tf.reduce_max(lengths)))
+    bound = tf.minimum(steps, tf.maximum(1, steps if lengths is None else tf.reduce_max(lengths)))
 
     def body(time, outputs, *states):
         output, new = (new := cell(inputs.read(time), *states))[-1], list(new)
@@ -222,15 +222,17 @@ def dynamic_rnn(cell, x, lengths, skipped=0):
         (swapped_gates, 0, None),
     ],
 )
-@pytest.mark.parametrize("lengths", [None, np.int32([5, 2, 0, 3])])
-def test_tf1s_cells(cell, skipped, kind, lengths, tmp_path):
+@pytest.mark.parametrize(
+    ("lengths", "known_shapes"), [(None, False), (None, True), (np.int32([5, 2, 0, 3]), True)]
+)
+def test_tf1s_cells(cell, skipped, kind, lengths, known_shapes, tmp_path):
     def network(x, *given):
         return dynamic_rnn(cell, x, *(given or [None]), skipped)
 
     v1.disable_control_flow_v2()
     try:
         model = check_graph(
-            tmp_path, network, X, *[lengths] * (lengths is not None), known_shapes=True
+            tmp_path, network, X, *[lengths] * (lengths is not None), known_shapes=known_shapes
         )
     finally:
         v1.enable_control_flow_v2()
@@ -258,3 +260,22 @@ def test_a_layer_by_itself(kind):
     ]:
         with pytest.raises(ValueError, match=message):
             layer(*arguments)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_loop_of_a_fixed_length_over_a_sequence_of_any(backwards, tmp_path):
+    def network(x):
+        steps = tf.transpose(x, [1, 0, 2])
+        steps = tf.reverse(steps, [0]) if backwards else steps
+        rows = tf.TensorArray("float32", 0, dynamic_size=True).unstack(steps)
+        kernel, recurrent_kernel = weight("cell/w", 3, 5), weight("cell/u", 5, 5)
+        return tf.while_loop(
+            lambda i, _: i < 4,
+            lambda i, h: (i + 1, tf.tanh(rows.read(i) @ kernel + h @ recurrent_kernel)),
+            [0, tf.zeros([tf.shape(x)[0], 5])],
+        )[1]
+
+    model = check_graph(tmp_path, network, X)
+    assert list(recurrent_layers(model).values()) == ["SimpleRNN"]
+    with pytest.raises(ValueError, match="reads 4 steps"):
+        model(X[:, :3])

@@ -113,13 +113,16 @@ def test_an_init_op_that_cannot_be_run_is_refused(change, message, use_resource,
 
 @both_kinds
 @pytest.mark.parametrize("wrap", [lambda a: a, tf.identity, lambda a: tf.reduce_sum(a) + 1])
-def test_an_assignment_that_is_waited_for_is_refused(wrap, use_resource, tmp_path):
+def test_an_assignment_that_is_waited_for_runs(wrap, use_resource, tmp_path):
     def build(x, w):
         with tf.control_dependencies([wrap(w.assign_add(tf.ones(4)))]):
             return x * tf.identity(w), {}
 
-    with pytest.raises(port.UnsupportedError, match=r"AssignAdd\w*: it is run-time state"):
-        port.load(save(tmp_path, build, use_resource))
+    model = port.load(folder := save(tmp_path, build, use_resource))
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.saved_model.load(session, ["serve"], str(folder))
+        for _ in range(2):
+            torch.testing.assert_close(model(X), torch.tensor(session.run("y:0", {"x:0": X})))
 
 
 def test_compare_does_not_rely_on_our_reading_of_the_weights(tmp_path, monkeypatch):

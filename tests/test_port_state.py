@@ -119,3 +119,29 @@ def test_a_read_is_not_put_off_until_after_a_write(tmp_path):
     model = port.load(tmp_path)
     for x in ([1.0, 2.0], [5.0], [3.0, 3.0, 3.0]):
         assert model(x).tolist() == original(np.float32(x)).numpy().tolist()
+
+
+def test_a_batch_norm_that_updates_its_own_statistics(tmp_path):
+    """As slim's does with ``updates_collections=None``."""
+    images = normal(3, 2, 2, 4)
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, training = v1.placeholder(tf.float32, images.shape), v1.placeholder(bool, [], "training")
+        gamma, beta, *moving = (v1.Variable(normal(4, seed=i) ** 2) for i in range(4))
+
+        def train():
+            y, *batch = v1.nn.fused_batch_norm(x, gamma, beta)
+            steps = [
+                old.assign_sub((old - new) / 2) for old, new in zip(moving, batch, strict=True)
+            ]
+            with tf.control_dependencies(steps):
+                return tf.identity(y)
+
+        def infer():
+            return v1.nn.fused_batch_norm(x, gamma, beta, *moving, is_training=False)[0]
+
+        y = tf.cond(training, train, infer)
+        session.run(v1.global_variables_initializer())
+        model = port.load(v1.train.Saver().save(session, str(tmp_path / "model")), outputs=y.name)
+        for on in (False, True, True, False):
+            expected = torch.tensor(session.run(y, {x: images, training: on}))
+            torch.testing.assert_close(model.train(on)(images), expected)

@@ -19,6 +19,7 @@ from torch.nn.utils import parameters_to_vector, prune
 from torch.utils.flop_counter import FlopCounterMode
 
 from torch_tfops import port
+from torch_tfops.port.converters.node import CONVERTERS
 
 IMAGES = torch.tensor(normal(2, 6, 6, 3))
 STORED = Path(__file__).parent / "stored" / "1"
@@ -309,3 +310,11 @@ def test_a_compiled_model_is_written_out_and_a_pruned_one_refused(model, tmp_pat
     with pytest.raises(port.PortError, match=r"conv\.kernel is pruned.*prune\.remove"):
         written_out(model, tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_compare_sees_imaginary_parts(tmp_path, monkeypatch):
+    path, _, _, (y,) = save_graph(tmp_path, lambda x: tf.math.conj(tf.signal.rfft(x)), normal(8))
+    assert port.compare(path, {"input_0": normal(8)}, y.name).first_difference is None
+    monkeypatch.setitem(CONVERTERS, "Conj", None)
+    port.converter("Conj")(lambda node: node.tensor().clone())
+    assert port.compare(path, {"input_0": normal(8)}, y.name).first_difference.op == "Conj"

@@ -126,8 +126,9 @@ def _with_draws(region: Region) -> set[str]:
 
 
 def _can_fetch(value: Value) -> bool:
-    """TensorFlow has no value for a constant outside the branch or loop that it is in."""
-    return not value.op.frame and not (value.op.kind == "Const" and value.op.controls)
+    """An Assert has no value, and a constant none outside the branch or loop that it is in."""
+    op = value.op
+    return not op.frame and op.kind != "Assert" and not (op.kind == "Const" and op.controls)
 
 
 def _safe_to_run(opened: OpenedModel) -> list[Op]:
@@ -147,12 +148,16 @@ def relative_error(actual: Tensor, expected: Tensor, least: float = 0) -> float:
     """Against values of at least ``least``. Infinite if shapes or non-finite places differ."""
     if actual.shape != expected.shape:
         return torch.inf
-    actual, expected = actual.double(), expected.double()
+    actual, expected = _as_reals(actual), _as_reals(expected)
     same = (actual == expected) | (actual.isnan() & expected.isnan())
     difference = (actual - expected).masked_fill(same, 0).norm()
     size = max(_magnitude(expected), least) * expected.numel() ** 0.5
     error = difference / size if difference != 0 else difference
     return float(error.nan_to_num(torch.inf, torch.inf))
+
+
+def _as_reals(tensor: Tensor) -> Tensor:
+    return (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor).double()
 
 
 def _magnitude(tensor: Tensor) -> float:

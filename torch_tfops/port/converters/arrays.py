@@ -9,7 +9,7 @@ import torch_tfops as tfops
 from .. import runtime
 from ..ir.kinds import SLICE_MASKS
 from .node import Node, converter
-from .operands import is_literal, small_operand
+from .operands import is_literal, joined_parts, small_operand
 from .values import Sizes
 
 
@@ -135,7 +135,7 @@ def broadcast_shapes(node: Node) -> Any:
 @converter("ConcatV2")
 def concatenate(node: Node) -> Any:
     last = node.input_count - 1
-    return node.call(torch.cat, node.tensors(last), node.axis(last))
+    return node.call(torch.cat, joined_parts(node, last), node.axis(last))
 
 
 @converter("Concat")
@@ -150,7 +150,7 @@ def concatenate_rows(node: Node) -> Any:
 
 @converter("Pack")
 def pack(node: Node) -> Any:
-    return node.call(torch.stack, node.tensors(), node.attr("axis", 0))
+    return node.call(torch.stack, joined_parts(node, node.input_count), node.attr("axis", 0))
 
 
 @converter("Unpack")

@@ -17,6 +17,7 @@ from ..ir.control import LOOP_VARIABLE
 from ..ir.flags import FLAG
 from .control import convert_branch, convert_loop
 from .gradients import with_replaced_gradient
+from .moved_codes import keeping_gradient
 from .node import CONVERTERS, Converter, Node, is_built_in
 from .recorder import Recorder, labeled
 from .unsupported import why_unknown, why_unordered
@@ -180,7 +181,7 @@ def _apply(converter: Converter, node: Node) -> Any:
         inputs = [node.sizes(index) for index in range(node.input_count)]
         if all(inputs) and (result := converter.on_sizes(node, *inputs)) is not None:
             return result
-    return converter.convert(node)
+    return keeping_gradient(converter.convert, node)
 
 
 def _types(attribute: Any) -> list[DType]:

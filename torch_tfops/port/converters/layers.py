@@ -10,7 +10,7 @@ from ..._window import parse_window
 from ...ops import convolution, fused_conv, max_pool
 from .. import runtime
 from .node import Node, converter
-from .operands import require_floats
+from .operands import require_floats, used_outputs
 
 _CONVOLUTIONS = {"Conv2D": tfops.conv2d, "DepthwiseConv2dNative": tfops.depthwise_conv2d}
 
@@ -71,7 +71,6 @@ def bias_add(node: Node) -> Any:
     "FusedBatchNormV2",
     "FusedBatchNormV3",
     outputs=["y", "batch_mean", "batch_variance", *(f"reserve_space_{i}" for i in (1, 2, 3))],
-    ignored=["exponential_avg_factor"],  # It affects only outputs that are for training.
 )
 def fused_batch_norm(node: Node) -> Any:
     axis = -1 if node.require("data_format", "NHWC", "NCHW", "NDHWC", "NCDHW")[-1] == "C" else 1
@@ -82,7 +81,17 @@ def fused_batch_norm(node: Node) -> Any:
         moving = [node.tensor(3), node.tensor(4)]
     vectors = [node.tensor(1), node.tensor(2), *moving]
     epsilon = node.attr("epsilon", 1e-4)
-    return node.call(runtime.batch_norm, node.tensor(), *vectors, epsilon, **options)
+    result = node.call(runtime.batch_norm, node.tensor(), *vectors, epsilon, **options)
+    share = node.attr("exponential_avg_factor", 1.0)
+    if not used_outputs(node) & {1, 2}:
+        return result
+    statistics: list[Any] = moving
+    if "training" in options:
+        both = node.call(runtime.batch_statistics, node.tensor(), axis, node.model_dtype("U"))
+        statistics = [both[0], both[1]]
+        if share != 1:
+            statistics = [node.tensor(3 + i).lerp(statistics[i], share) for i in range(2)]
+    return result, *(statistic.detach() for statistic in statistics)
 
 
 @converter("BatchNormWithGlobalNormalization")

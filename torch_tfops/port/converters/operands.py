@@ -7,6 +7,7 @@ import torch
 from torch.fx import Proxy
 
 from .node import Node
+from .values import Several
 
 
 def is_literal(value: Any) -> bool:
@@ -22,6 +23,16 @@ def small_operand(node: Node, index: int) -> Any:
     operand = node.operand(index)
     is_large = isinstance(operand, float) and 2**15 < abs(operand) < math.inf
     return node.tensor(index) if is_large else operand
+
+
+def joined_parts(node: Node, count: int) -> Any:
+    """`Node.tensors`. All of one op's parts stay one list, since there can be thousands."""
+    values = node.operation.inputs[:count]
+    whole = node.recorder.results.get(op := values[0].op)
+    if op.kind not in ("Split", "SplitV", "Unpack") or not isinstance(whole, Several):
+        return node.tensors(count)
+    is_all = whole.count == count and values == list(map(op.outputs.get, range(count)))
+    return whole.results if is_all else node.tensors(count)
 
 
 def refuse_dtypes(node: Node, *refused: torch.dtype, attribute: str = "T") -> None:

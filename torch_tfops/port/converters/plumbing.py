@@ -19,6 +19,7 @@ def stored(node: Node) -> Any:
 
 
 @converter(*IDENTITIES, "PlaceholderWithDefault", "EnsureShape", ignored=["shape"])
+@converter("Print", ignored=["U", "first_n", "message", "summarize"])  # It prints nothing here.
 def identity(node: Node) -> Any:
     return node.value(0)
 

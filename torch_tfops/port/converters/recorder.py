@@ -121,6 +121,8 @@ class Recorder:
             return dataclasses.replace(outer, value=self._capture(outer.value))
         if isinstance(outer, list):
             return list(map(self._capture, outer))
+        if isinstance(outer, Proxy) and (floats := behind_cast(outer)) is not None:
+            return cast_codes(self._capture(floats), outer.node.args[1])
         if isinstance(outer, Proxy) and outer.node not in self.captured:
             self.captured[outer.node] = self.add_arguments([f"outer_{len(self.captured)}"])[0]
         return self.captured[outer.node] if isinstance(outer, Proxy) else outer
@@ -145,8 +147,7 @@ class Recorder:
         if value.slot and value.slot.code_scale:  # The model holds it as floats.
             proxy = self.call(runtime.weight_codes, proxy, *value.slot.code_scale)
             proxy.node.meta["tensorflow"] = f"{value.name}:0"
-            proxy = proxy.to(torch.uint8)
-            proxy.node.meta["float_codes"] = True
+            proxy = cast_codes(proxy, torch.uint8)
         proxy.node.meta["tensorflow"] = f"{value.name}:0" if value.slot else ""
         return proxy
 
@@ -170,6 +171,18 @@ class Recorder:
         nodes_read = (node for graph in graphs for node in graph.find_nodes(op="get_attr"))
         used = {str(node.target).removeprefix(f"{OWNER}.") for node in nodes_read}
         self.stored = {key: stored for key, stored in self.stored.items() if key in used}
+
+
+def cast_codes(floats: Proxy, dtype: Any) -> Proxy:
+    """The integers for codes that are computed as floats. `codes.py` says why they are."""
+    integers: Proxy = floats.to(dtype)
+    integers.node.meta["float_codes"] = True
+    return integers
+
+
+def behind_cast(codes: Proxy) -> Proxy | None:
+    floats: Any = codes.node.args[0] if "float_codes" in codes.node.meta else None
+    return floats and Proxy(floats, codes.tracer)
 
 
 def labeled(converted: _Converted, value: Value) -> _Converted:

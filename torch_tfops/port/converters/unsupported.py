@@ -9,7 +9,9 @@ _OUT_OF_SCOPE = {
         r"\w+Grad(V\d|ient)?|\w+BackpropFilter|(Resource)?(Sparse)?Apply\w+"
         r"|\w+Summary|Save\w*|Restore\w*"
     ),
-    "an op on strings, tables or datasets": r"String\w+|\w*(HashTable|LookupTable|Dataset|Iterator)\w*",
+    "an op on strings, tables or datasets": (
+        r"String\w+|\w*(HashTable|LookupTable|Dataset|Iterator)\w*"
+    ),
 }
 
 

@@ -36,6 +36,12 @@ def places_of(op: Op) -> Sequence[int]:
     return op.attrs.get("places") or range(0 if op.kind == "While" else len(branch_results(op)[0]))
 
 
+def inputs_for(op: Op, place: int) -> list[Value]:
+    """Those that belong to an output."""
+    places = places_of(op)
+    return op.inputs[1 + places.index(place) :: len(places)] if place in places else []
+
+
 def frame_of_input(op: Op, position: int) -> Frame | None:
     """Where an op reads that input."""
     if not op.frames:

@@ -7,6 +7,8 @@ from typing import Any
 from .._errors import PortError
 from .graph import Op, Region, Value, origin
 
+WITH_MESSAGES = ("Assert", "Print")  # Only their first input is computed. The others are shown.
+
 
 def ancestors(ops: Iterable[Op], given: Collection[Value] = ()) -> list[Op]:
     """These ops, and all that TensorFlow would run before them if some values were given."""
@@ -45,8 +47,7 @@ def ordered(
         for control in op.controls:
             yield control, must_run(control, True)
         for position, value in enumerate(op.inputs):
-            # An assertion's other inputs are only its message.
-            is_read = computed and not (position and op.kind == "Assert")
+            is_read = computed and not (position and op.kind in WITH_MESSAGES)
             if value not in given:
                 yield value.op, is_read or must_run(value.op, False)
 
@@ -96,7 +97,7 @@ def extract(
 
     for op, copy in copies.items():
         inputs, copy.controls = op.inputs, [copies[c] for c in op.controls if c in copies]
-        if op.kind == "Assert":
+        if op.kind in WITH_MESSAGES:
             constants = filter(None, (origin(value).constant for value in inputs[1:]))
             text = b" ".join(text for constant in constants for text in constant.texts)
             copy.attrs, inputs = {"_message": text.decode(errors="replace"), **op.attrs}, inputs[:1]

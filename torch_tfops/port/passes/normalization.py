@@ -1,6 +1,7 @@
 """Batch, layer, instance and group norms."""
 
 import collections
+import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -45,9 +46,22 @@ def join_batch_norm_modes(region: Region, context: Context) -> None:
             op.set_inputs([*moving.inputs, op.inputs[0]])
 
 
+def _split_off_statistics(norm: Op) -> Op:
+    """A copy of a fused norm takes over its outputs but the first, which a layer does not give."""
+    others = {index: norm.outputs.pop(index) for index in list(norm.outputs) if index}
+    copy = dataclasses.replace(norm, inputs=[], outputs=others).set_inputs(norm.inputs)
+    for value in others.values():
+        value.op = copy
+    return copy
+
+
 def recognize_batch_norms(region: Region, context: Context) -> None:
+    ops = []
     for op in region.ops:
+        ops.append(op)
         if made_by(op.output(), *FUSED_BATCH_NORMS):
+            if any(value.uses for value in op.outputs.values() if value.index):
+                ops.append(_split_off_statistics(op))
             count = 2 if op.attrs.get("is_training", True) else 4
             values = dict(zip(_VECTORS[:count], op.inputs[1:], strict=False))
             axis = -1 if op.attrs.get("data_format", "NHWC")[-1] == "C" else 1
@@ -61,6 +75,7 @@ def recognize_batch_norms(region: Region, context: Context) -> None:
             fits = len(shape) >= max(rank, 2) and same(shape[mean.axis], mean.length)
             spread = None if fits else max(rank, 1)
             _lower_batch_norm(op, norm.input, values, norm.epsilon, mean.axis, context, spread)
+    region.ops = ops
 
 
 def _lower_batch_norm(

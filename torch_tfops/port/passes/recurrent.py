@@ -1,6 +1,7 @@
 """A loop that steps a recurrent cell along a sequence becomes a recurrent layer."""
 
 import collections
+import contextlib
 from typing import Any, NamedTuple
 
 import torch
@@ -8,15 +9,15 @@ import torch
 from .. import runtime
 from ..ir import ADDS, Call, Constant, Dim, Frame, Op, Region, Stored, Value
 from ..ir.control import Carried, carried_by
+from ..ir.control_shapes import infer
 from ..ir.effects import CHECKS
 from ..ir.patterns import made_by, number, operand, operands
 from ..ir.shapes import describe_stored
-from ..ir.sizes import same
+from ..ir.sizes import MisfitError, declared, same
 from ..ir.state import touches_state
 from .affine import sliced
 from .cells import match_cell
 from .context import Context
-from .simplify import infer_shapes
 
 _SWAP = [1, 0, 2]  # Of the batch and the steps.
 
@@ -39,13 +40,15 @@ def recognize_recurrent(region: Region, context: Context) -> None:
     for op in region.ops:
         try:
             _expect(op.kind == "While" and op.frames)
-            ops += _Loop(op, [inner for frame in op.frames for inner in ops_in[frame]]).lowered()
+            new = _Loop(op, [inner for frame in op.frames for inner in ops_in[frame]]).lowered()
             found = True
         except _NotRecurrentError:
-            ops.append(op)
+            new = [op]
+        for each in new if found else ():  # A layer tells the next loop its number of steps.
+            with contextlib.suppress(MisfitError):
+                infer(each)
+        ops += new
     region.ops = ops
-    if found:
-        infer_shapes(region, context)
 
 
 class _Mask(NamedTuple):
@@ -99,6 +102,7 @@ class _Loop:
         self._states, self._output = [states[index][0] for index in order], pairs[order[0]][1]
         self._sequence, self._is_backwards = _reversed(_expect(self._unstacked(x)))
         self._steps = _expect(self._sequence.shape)[0]
+        self._is_limited = False  # To a number of steps that the sequence is not known to have.
         self._check_condition(op.inputs[0])
 
     def _is_used(self, each: Carried) -> bool:
@@ -154,14 +158,18 @@ class _Loop:
                 continue
             counter, bound = _expect(made_by(value, "Less")).inputs
             _expect(counter in self._counters)
-            for whole, longest in (
-                operands(bound, "Minimum") if self._mask and self._mask.is_lengths else ()
-            ):
-                lengths = (
-                    operand(a, "Max") for a, b in operands(longest, "Maximum") if number(b) == 1
-                )
-                bound = whole if self._mask and self._mask.source in lengths else bound
+            for whole, limit in operands(bound, "Minimum"):
+                ends = (a for a, b in operands(limit, "Maximum") if number(b) == 1)
+                bound = whole if any(map(self._is_longest, ends)) else bound
+            if declared(self._steps) is None and type(bound.content) is int and bound.content > 0:
+                self._steps, self._is_limited = bound.content, True
             _expect(self._is_length(bound))
+
+    def _is_longest(self, value: Value) -> bool:
+        """Whether no row has more steps than this."""
+        if self._mask and self._mask.is_lengths and operand(value, "Max") is self._mask.source:
+            return True
+        return self._is_length(value)
 
     def _is_length(self, value: Value) -> bool:
         return isinstance(value.content, int | Dim) and same(value.content, self._steps)
@@ -212,6 +220,14 @@ class _Loop:
             return transpose.inputs[0]
         return self._add("Transpose", value, _constant(_SWAP))
 
+    def _limited(self, value: Value) -> Value:
+        if not self._is_limited:
+            return value
+        result = self._add("Call")
+        options = {"count": self._steps, "backwards": self._is_backwards}
+        result.op.lower(Call(runtime.first_steps, options), [value])
+        return result
+
     def _mask_input(self, sequences: Value) -> Value | None:
         if not (mask := self._mask):
             return None
@@ -225,13 +241,13 @@ class _Loop:
         expanded = _expect(
             transpose.inputs[1].content == _SWAP and made_by(transpose.inputs[0], "ExpandDims")
         )
-        return _expect(expanded.inputs[1].content in (-1, 2) and expanded.inputs[0])  # type: ignore[no-any-return]
+        return self._limited(_expect(expanded.inputs[1].content in (-1, 2) and expanded.inputs[0]))
 
     def lowered(self) -> list[Op]:
         op, layer = self._op, self._layer
         stacks, keeps_all, is_zero = self._stacks()
         _expect(not (self._previous and self._is_used(self._previous)))
-        inputs = [self._batch_first(self._sequence)]
+        inputs = [self._limited(self._batch_first(self._sequence))]
         mask = self._mask_input(inputs[0])
         firsts = [each.first for each in self._states]
         firsts = [] if all(map(_is_zeros, firsts)) else firsts

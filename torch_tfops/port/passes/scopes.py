@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from ... import nn
 from .._names import RESERVED_AT_TOP, Namer, common_start, enclosing, identifier, parent, snake_case
-from ..ir import Call, Layer, Op, Region, Slot, Stored, Value
+from ..ir import Call, Layer, Op, Region, Slot, Stored
+from ..ir.codes import codes_dtype
 from ..ir.flags import FLAG
-from ..ir.kinds import GIVING_CODES
 from ..ir.state import touches_state
 from .context import Context
 
@@ -143,10 +143,6 @@ def _closed_scope(seeds: list[Op], scope: str, home: str) -> list[Op] | None:
     return ops
 
 
-def _is_codes(value: Value) -> bool:
-    return not value.index and bool(GIVING_CODES.fullmatch(value.op.kind))
-
-
 def _outline(ops: list[Op], path: str) -> Op | None:
     """Moves ops into a region of their own, if they take tensors and give just the last one's."""
     inside = set(ops)
@@ -158,7 +154,7 @@ def _outline(ops: list[Op], path: str) -> Op | None:
         return None
     frame, tensors = ops[0].frame, (value for value in given if FLAG not in value.op.attrs)
     # Codes would cross as integers, and lose their gradient.
-    if any(value.is_sizes or _is_codes(value) for value in (*tensors, *leaving)):
+    if any(value.is_sizes or codes_dtype(value) for value in (*tensors, *leaving)):
         return None
     if any(op.frames or op.frame is not frame or touches_state(op) for op in ops):
         return None

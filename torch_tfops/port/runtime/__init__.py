@@ -67,7 +67,7 @@ from ._elementwise import (
 )
 from ._inputs import as_input
 from ._linalg import *  # noqa: F403
-from ._math import argmax, argmin, batch_norm, bias_add, fake_quant, reduce
+from ._math import argmax, argmin, batch_norm, batch_statistics, bias_add, fake_quant, reduce
 from ._module import (
     add_buffer,
     add_parameter,
@@ -98,6 +98,7 @@ __all__ = [
     "as_input",
     "band_part",
     "batch_norm",
+    "batch_statistics",
     "bias_add",
     "channels_first",
     "check",

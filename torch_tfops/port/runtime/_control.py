@@ -19,6 +19,7 @@ __all__ = [
     "call_in_mode",
     "case",
     "case_number",
+    "first_steps",
     "if_else",
     "is_true",
     "list_of",
@@ -81,6 +82,13 @@ def call_in_mode(layer: Module, input: Tensor, *, training: bool) -> Any:
 def sequence_mask(lengths: Tensor, sequences: Tensor) -> Tensor:
     """Which steps of ``[batch, steps, ...]`` are within each row's length."""
     return torch.arange(sequences.shape[1], device=lengths.device) < lengths[:, None]
+
+
+def first_steps(sequences: Tensor, count: int, backwards: bool) -> Tensor:
+    """Those of ``[batch, steps, ...]`` that a loop of a fixed length reads."""
+    if sequences.shape[1] < count:
+        raise ValueError(f"the model reads {count} steps, got shape {list(sequences.shape)}")
+    return sequences[:, -count:] if backwards else sequences[:, :count]
 
 
 def assign(variable: Tensor, value: Tensor) -> None:

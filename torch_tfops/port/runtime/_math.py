@@ -101,6 +101,12 @@ def batch_norm(
     return torch.batch_norm(input.movedim(axis, 1), *rest).movedim(1, axis)
 
 
+def batch_statistics(input: Tensor, axis: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and unbiased variance, which is 0 for a single value."""
+    rows = input.movedim(axis, -1).flatten(0, -2).to(dtype)
+    return rows.mean(0), rows.var(0, correction=1 if rows.shape[0] > 1 else 0)
+
+
 def _track_statistics(
     input: Tensor, mean: Tensor, variance: Tensor, shape: Sequence[int], momentum: float
 ) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,8 @@ from .uses import KERNEL_INPUTS, LAYER_INPUTS, uses
 
 # Names that TensorFlow makes up: for tensors, and for scopes inside a layer that are no node's.
 _MADE_UP = re.compile(r"(Const|Cast|ReadVariableOp|resource|unknown|batchnorm|einsum)(_\d+)?|\d+")
+# The ops by which Keras's cells read their weights. A frozen loop no longer has them by that name.
+_CELLS_READ = re.compile(r"/(Read|MatMul|BiasAdd|split)(_\d+)?$")
 _IN_FUSED_NORM = ("", "gamma", "beta", "moving_mean", "moving_variance")
 
 
@@ -30,10 +32,13 @@ def name_by_roles(
     for slot in slots.values():
         slot.key = slot.plain_key
     homes: dict[str, dict[Slot, str]] = collections.defaultdict(dict)
-    for op in sorted(weights, key=lambda op: natural_order(slots[op.name].name)):
+    cells = set()
+    for op in sorted(weights, key=lambda op: (_is_sliced(op), natural_order(slots[op.name].name))):
         slot = slots[op.name]
         if (home := _home(graph, op, slot)) is not None and (role := in_norms.get(op) or _role(op)):
             homes[home][slot] = role
+            if "cell" in home.rpartition(".")[2] or _is_in_loop(op):
+                cells.add(home)
 
     # A weight moves to another scope only where that cannot change the order of the parameters.
     inside = collections.Counter(s for slot in slots.values() for s in enclosing(slot.plain_key))
@@ -49,9 +54,20 @@ def name_by_roles(
         else:
             is_below = all(slot.plain_key != home for slot in others)
             may_move = bool(home) and is_below and inside[home] == direct[home] + len(others)
-        for slot, role in _in_context(home, roles).items():
+        for slot, role in _in_context(roles, home in cells).items():
             if may_move or parent(slot.plain_key) == home:
                 slot.key = namer.unique(f"{home}.{role}" if home else role)
+
+
+def _is_sliced(weight: Op) -> bool:
+    """Of a cell's two kernels, Keras slices the recurrent one if it slices only one."""
+    return any(user.kind == "StridedSlice" for user, _ in uses(weight))
+
+
+def _is_in_loop(weight: Op) -> bool:
+    """A lowered TF2 loop has its frame only in its names."""
+    found = uses(weight, of_parts=True)
+    return any(user.frame or "/while/body/" in user.name for user, _ in found)
 
 
 def _home(graph: Graph, op: Op, slot: Slot) -> str | None:
@@ -66,12 +82,12 @@ def _home(graph: Graph, op: Op, slot: Slot) -> str | None:
             return None
     elif op.name not in (f"{calls}{name}/ReadVariableOp/resource", f"{calls}{name}/resource"):
         calls = next((user.scope for user in op.output().users), calls)
-    scope = layer_scope(graph, name, calls)
+    scope = layer_scope(graph, _CELLS_READ.sub("", name) if _is_in_loop(op) else name, calls)
     return ".".join(slot.plain_key.split(".")[: scope.count("/") + 1]) if scope else ""
 
 
 def _role(weight: Op) -> str | None:
-    for user, position in uses(weight):
+    for user, position in uses(weight, of_parts=True):
         other = origin(user.inputs[position - 1])
         if position in KERNEL_INPUTS.get(user.kind, ()):
             return "depthwise_kernel" if user.kind.startswith("Depthwise") else "kernel"
@@ -88,7 +104,7 @@ def _role(weight: Op) -> str | None:
     return None
 
 
-def _in_context(home: str, roles: dict[Slot, str]) -> dict[Slot, str]:
+def _in_context(roles: dict[Slot, str], is_cell: bool) -> dict[Slot, str]:
     """Keras's names, which depend on what else the layer has."""
     present, names = set(roles.values()), {}
     if "depthwise_kernel" in present:
@@ -98,6 +114,6 @@ def _in_context(home: str, roles: dict[Slot, str]) -> dict[Slot, str]:
         names = {"bias": "beta"}
     named = {slot: names.get(role, role) for slot, role in roles.items()}
     kernels = [slot for slot, role in named.items() if role == "kernel"]
-    if len(kernels) == 2 and "cell" in home.rpartition(".")[2]:
+    if len(kernels) == 2 and is_cell:
         named[kernels[1]] = "recurrent_kernel"
     return named

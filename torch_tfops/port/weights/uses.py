@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from ..ir import IDENTITIES, Op
+from ..ir import IDENTITIES, Op, Value
+from ..ir.control import places_of
 from ..ir.kinds import MATRIX_PRODUCTS
 
 # The inputs of each op that hold a filter or a matrix.
@@ -28,17 +29,30 @@ _HANDED_ON = (
     *("Cast", "Neg", "Reshape", "Squeeze", "ExpandDims", "Transpose", "Tile", "BroadcastTo"),
     *("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FakeQuantWithMinMaxArgs"),
 )
+_SLICED_INPUT = {"Split": 1, "SplitV": 0, "StridedSlice": 0, "Unpack": 0}
 
 
-def uses(stored: Op) -> Iterator[tuple[Op, int]]:
-    """Each op that takes it and at which position, past those that only rearrange it."""
+def uses(stored: Op, *, of_parts: bool = False) -> Iterator[tuple[Op, int]]:
+    """Each op that takes it and at which position, past those that only rearrange it.
+
+    ``of_parts`` also goes past those that slice it.
+    """
     values = [stored.output()]
     for value in values:
         for user, position in value.uses:
-            if user.kind in _HANDED_ON and position == 0:
+            is_sliced = of_parts and _SLICED_INPUT.get(user.kind) == position
+            if is_sliced or (user.kind in _HANDED_ON and position == 0):
                 values += user.outputs.values()
+            elif variable := _variable_begun_by(user, position):
+                values.append(variable)
             else:
                 yield user, position
+
+
+def _variable_begun_by(loop: Op, position: int) -> Value | None:
+    """The variable of a TF2 loop whose first value is that input."""
+    count = len(places_of(loop)) if loop.kind == "While" and loop.frames else 0
+    return loop.inputs[position - count] if count < position <= 2 * count else None
 
 
 def any_in(table: Mapping[str, Collection[int]], found: Iterable[tuple[Op, int]]) -> bool:
