@@ -206,3 +206,15 @@ def test_cudnn_matches_two_keras_layers(mode, op, ways, tmp_path):
     found = [*results, *torch.autograd.grad(results[0].sum(), input)]
     torch.testing.assert_close(found, [torch.tensor(y.numpy()) for y in expected])
     torch.testing.assert_close(written_out(model, tmp_path)(x, h, c), results)
+
+
+@pytest.mark.parametrize("method", ["bilinear", "bicubic", "lanczos3", "gaussian"])
+@pytest.mark.parametrize("known_shapes", [False, True])
+def test_a_filtered_resize_keeps_nan_to_its_neighbors(method, known_shapes, tmp_path):
+    def resized(x):
+        return tf.image.resize(x, [7, 30], method, antialias=True)
+
+    check_graph(tmp_path, resized, images := normal(1, 20, 16, 2), known_shapes=known_shapes)
+    images[0, 0, 0] = np.nan
+    model = check_graph(tmp_path, resized, images, gradients=False, known_shapes=known_shapes)
+    assert model(images)[0, -1].isfinite().all()

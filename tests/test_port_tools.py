@@ -4,7 +4,10 @@ import copy
 import errno
 import os
 import pickle
+import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -318,3 +321,12 @@ def test_compare_sees_imaginary_parts(tmp_path, monkeypatch):
     monkeypatch.setitem(CONVERTERS, "Conj", None)
     port.converter("Conj")(lambda node: node.tensor().clone())
     assert port.compare(path, {"input_0": normal(8)}, y.name).first_difference.op == "Conj"
+
+
+@pytest.mark.long
+def test_the_fine_tuning_example_learns_and_draws(tmp_path):
+    example = Path(__file__).parents[1] / "examples" / "fine_tune.py"
+    result = subprocess.run([sys.executable, example], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert float(re.search(r"unseen digits: ([\d.]+)%", result.stdout)[1]) > 90
+    assert (tmp_path / "grad_cam.png").stat().st_size > 5_000

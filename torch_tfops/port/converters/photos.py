@@ -6,9 +6,11 @@ import torch
 
 from ..._window import parse_window
 from .. import runtime
+from ..ir.patterns import operand, operands
 from ..runtime._warps import KERNELS
 from .images import as_float
 from .node import Node, converter
+from .values import as_sizes
 
 _ADJUSTMENTS = {
     "AdjustContrastv2": runtime.adjust_contrast,
@@ -33,7 +35,19 @@ def change_color_space(node: Node) -> Any:
 def scale_and_translate(node: Node) -> Any:
     inputs = as_float(node, node.tensor()), node.ints(1), node.tensor(2), node.tensor(3)
     settings = node.require("kernel_type", *KERNELS), node.attr("antialias", True)
-    return node.call(runtime.scale_and_translate, *inputs, *settings)
+    return node.call(runtime.scale_and_translate, *inputs, *settings, **_resized_from(node))
+
+
+def _resized_from(node: Node) -> dict[str, Any]:
+    """``tf.image.resize`` divides the new size by the old one, and translates by nothing."""
+    _, size, scale, translation = node.operation.inputs
+    constant = translation.op.constant
+    is_still = constant and constant.shape == [2] and not constant.read(True).any()
+    for above, below in operands(scale, "RealDiv") if is_still else ():
+        if operand(above, "Cast") is size and (old := operand(below, "Cast")):
+            sizes = as_sizes(node.recorder.converted(old))
+            return {"resized_from": sizes.value} if sizes and sizes.rank == 1 else {}
+    return {}
 
 
 @converter("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")

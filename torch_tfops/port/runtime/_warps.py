@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...ops.image_resize import resize
+
 __all__ = ["dilate", "project", "scale_and_translate"]
 
 
@@ -35,6 +37,9 @@ KERNELS: dict[str, Callable[[Tensor], Tensor]] = {
     "keyscubic": _cubic(0, 0.5),
     "mitchellcubic": _cubic(1 / 3, 1 / 3),
 }
+# The method of `resize` for each kernel that it has.
+_METHODS = {name: name for name in ("lanczos3", "lanczos5", "gaussian", "mitchellcubic")}
+_WITH_ANTIALIAS = _METHODS | {"triangle": "bilinear", "keyscubic": "bicubic"}
 
 
 def scale_and_translate(
@@ -44,8 +49,12 @@ def scale_and_translate(
     translation: Tensor,
     kernel: str,
     antialias: bool,
+    resized_from: Sequence[int] = (),
 ) -> Tensor:
-    """Only the images have a gradient."""
+    """Only the images have a gradient. Those of the size ``resized_from`` are simply resized."""
+    method = (_WITH_ANTIALIAS if antialias else _METHODS).get(kernel)
+    if method and list(images.shape[1:3]) == list(resized_from):
+        return resize(images, size, method, antialias=antialias)
     steps, shifts = 1 / scale.detach().float(), translation.detach().float()
     for axis, equation in enumerate(("ih,nhwc->niwc", "iw,nhwc->nhic")):
         step, length = steps[axis], images.shape[axis + 1]
