@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 import torch
 from graphs import assert_tidy, called_layers, check_graph, normal, save_graph, v1, written_out
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tensorflow.python.ops import list_ops
 
 from torch_tfops import port
@@ -363,3 +364,43 @@ def test_a_training_flag_follows_the_mode_unless_it_is_fed(name, form, tmp_path)
     assert not torch.equal(moving.conv.norm.moving_mean, model.conv.norm.moving_mean)
     model.conv.norm = torch.nn.Identity()
     assert not torch.allclose(model.eval()(IMAGES), expected[False])
+
+
+def _scaled(x, w):
+    return tf.sin(x * w)
+
+
+FROZEN = {
+    "case": lambda x, n, w: tf.switch_case(n, [lambda: _scaled(x, w), lambda: x, lambda: x * x]),
+    "cases of two lengths": lambda x, n, w: tf.switch_case(
+        n, [lambda: x, lambda: tf.switch_case(n, [lambda: -x, lambda: x * w, lambda: x * x])]
+    ),
+    "constant case": lambda x, n, w: tf.switch_case(
+        tf.constant(7), [lambda: x, lambda: _scaled(x, w)]
+    ),
+    "constant branch": lambda x, n, w: tf.cond(tf.constant(True), lambda: _scaled(x, w), lambda: x),
+    "constant branch in a loop": lambda x, n, w: tf.while_loop(
+        lambda i, _: i < n,
+        lambda i, y: (i + 1, tf.cond(tf.constant(False), lambda: _scaled(y, w), lambda: y * 2)),
+        [0, x],
+    )[1],
+}
+
+
+@pytest.mark.parametrize("name", FROZEN)
+@pytest.mark.parametrize("is_lowered", [False, True])
+def test_a_frozen_function(name, is_lowered, tmp_path):
+    w, x = tf.Variable(normal(4)), tf.constant(X)
+    specs = tf.TensorSpec(X.shape), tf.TensorSpec([], "int32")
+    function = tf.function(lambda x, n: FROZEN[name](x, n, w), input_signature=specs)
+    if not is_lowered and "case" not in name:  # TensorFlow cannot freeze the others afterwards.
+        with tf.GradientTape():  # Its branches now also give what the gradient needs.
+            function(x, 0)
+    frozen = convert_variables_to_constants_v2(function.get_concrete_function(), is_lowered)
+    (path := tmp_path / "frozen.pb").write_bytes(frozen.graph.as_graph_def().SerializeToString())
+    model = port.load(path, ["x", "n"], "Identity")
+    source = written_out(model, tmp_path)
+    for n in np.int32([-1, 0, 1, 2, 5]):
+        expected = torch.tensor(function(x, tf.constant(n)).numpy())
+        torch.testing.assert_close([model(X, n), source(X, n)], [expected] * 2)
+    assert port.compare(path, {"x": X, "n": np.int32(1)}, "Identity").first_difference is None

@@ -14,7 +14,7 @@ def _is_leftover(op: Op) -> bool:
     """TF1 writes both sides of a Switch, and an Exit for each variable, whether wanted or not."""
     if op.kind == "Exit" and op.inputs and (switch := op.inputs[0].op).inputs:
         return any(map(_is_used, switch.inputs[-1].users))
-    return op.kind == "Identity" and origin(op.output()).kind in ("Switch", "RefSwitch")
+    return op.kind == "Identity" and origin(op.output()).kind in ("Switch", "RefSwitch", "_SwitchN")
 
 
 def _is_used(switch: Op) -> bool:

@@ -11,6 +11,8 @@ from .order import ancestors, extract, ordered
 from .switches import fold_constant_branches, recover
 
 _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
+# A branch keeps what its gradient needs in optionals.
+_WITHOUT_EFFECT = ("Placeholder", LOOP_VARIABLE, "OptionalFromValue", "OptionalNone")
 
 
 def structured(
@@ -30,12 +32,7 @@ def structured(
     @functools.cache
     def matters(op: Op, is_control: bool) -> bool:
         # An unknown op that is waited for is surely there for its effect.
-        is_known = (
-            op.kind in known_kinds
-            or op.kind in ("Placeholder", LOOP_VARIABLE)
-            or op.frames
-            or op.refusal
-        )
+        is_known = op.kind in known_kinds or op.kind in _WITHOUT_EFFECT or op.frames or op.refusal
         # A read that a write waits for must not be put off until its value is used.
         variable = variable_behind(op.inputs[0]) if op.kind in _READS and op.inputs else None
         is_timed = variable is not None and storage(variable) in written

@@ -5,19 +5,22 @@ the Merge or Exit that closes it takes it off. What lies between the two is a fr
 """
 
 import collections
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 from .control import LOOP_VARIABLE, branch_results
 from .graph import Frame, Op, Region, Value, origin
 from .kinds import IDENTITIES
 from .order import ordered
 
-TF1_KINDS = ("Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond")
+_SWITCHES = ("Switch", "_SwitchN")  # Freezing makes the second of a Case.
+TF1_KINDS = (*_SWITCHES, "Merge", "Enter", "Exit", "NextIteration", "LoopCond")
 
-_Conditions = frozenset[tuple[Hashable, int]]  # A predicate and a side, or a loop and 0 or 1.
+_Conditions = frozenset[tuple[Hashable, int]]  # A selector and a side, or a loop and 0 or 1.
 _NONE: _Conditions = frozenset()
-_HANDING_ON = (*IDENTITIES, "Enter", "Switch", "PlaceholderWithDefault", "Squeeze")
+_HANDING_ON = (*IDENTITIES, "Enter", *_SWITCHES, "PlaceholderWithDefault", "Squeeze")
 _MOST_NESTED = 100
+_MOST_BRANCHES = 10_000
 _TANGLED = "it is control flow that is neither a tf.cond nor a tf.while_loop"
 _INSIDE = "it is inside a branch or a loop that the cut does not hold whole"
 _NEVER = "it is in a branch that is never taken"
@@ -43,7 +46,7 @@ def fold_constant_branches(region: Region) -> None:
     """Of TF2's If and Case. The ops of the branch that is taken join the frame around it."""
     dissolved: dict[Frame | None, Frame | None] = {}
     dead: set[Frame | None] = set()
-    for op in region.ops:
+    for op in list(region.ops):
         if op.frames and op.kind != "While" and (number := known_truth(op.inputs[0])) is not None:
             last = len(op.frames) - 1
             taken = int(not number) if op.kind == "If" else number if 0 <= number <= last else last
@@ -51,10 +54,28 @@ def fold_constant_branches(region: Region) -> None:
             dead.update(frame for frame in op.frames if frame is not op.frames[taken])
             op.set_inputs(branch_results(op)[taken])
             op.controls = [control for control in op.controls if control.frame not in dead]
-            op.kind, op.frames, op.attrs, op.gradient = "IdentityN", (), {}, ""
+            op.kind, op.frames, op.attrs, op.gradient = "NoOp", (), {}, ""
+            region.ops += map(_passed_on, op.outputs.values())
     for op in region.ops:
         while op.frame in dissolved:
             op.frame = dissolved[op.frame]
+
+
+def _passed_on(value: Value) -> Op:
+    """Each of a folded branch's results gets an op of its own, so that none needs the others."""
+    branch = value.op
+    op = Op(branch.name, "Identity", scope=branch.scope, frame=branch.frame, controls=[branch])
+    op.set_inputs(branch.inputs[value.index :][:1]).output().alias = value.name
+    value.replace_uses(op.output())
+    return op
+
+
+class _Selector(NamedTuple):
+    """What a Switch chooses by, and its outputs in the order of the branches."""
+
+    value: Value
+    kind: str
+    sides: Sequence[int]
 
 
 class _Loop:
@@ -84,7 +105,7 @@ class _Recovery:
         self._dead: set[Op | Value] = set()
         self._loops: dict[Hashable, _Loop] = collections.defaultdict(_Loop)
         self._loop_of: dict[Op, Hashable] = {}  # For a Merge, and the Switch after it.
-        self._merges: dict[Op, tuple[Value, list[Value]]] = {}  # The predicate; true, then false.
+        self._merges: dict[Op, tuple[_Selector, list[Value]]] = {}  # With each side's result.
 
     def run(self) -> None:
         back_edges = {}
@@ -129,6 +150,7 @@ class _Recovery:
         if op.kind == "Merge" and not is_loop_variable:
             live = [value for value in op.inputs if not self._is_dead(value)]
             op.set_inputs(live or op.inputs)
+            op.controls = [control for control in op.controls if control not in self._dead]
         if any(map(self._is_dead, op.inputs)) or not self._dead.isdisjoint(op.controls):
             self._dead.add(op)
             return
@@ -137,14 +159,16 @@ class _Recovery:
         if not all(part <= conditions for part in parts):
             conditions = conditions.union(*parts)
         self._conditions[op] = conditions
-        if op.kind in ("Switch", "Enter") or any(value.op in self._switched for value in op.inputs):
+        if op.kind in (*_SWITCHES, "Enter") or any(
+            value.op in self._switched for value in op.inputs
+        ):
             self._switched.add(op)
         if op.kind not in TF1_KINDS:
             return
         if (
             not op.inputs
             or len(conditions) > _MOST_NESTED
-            or (op.kind == "Switch" and len(op.inputs) != 2)
+            or (op.kind in _SWITCHES and len(op.inputs) != 2)
         ):
             op.refusal = _TANGLED
         elif op.kind == "Enter":
@@ -152,7 +176,7 @@ class _Recovery:
         elif is_loop_variable:
             self._loop_of[op] = _loop_key(op.inputs[0].op)
             self._loops[self._loop_of[op]].merges.append(op)
-        elif op.kind == "Switch":
+        elif op.kind in _SWITCHES:
             self._visit_switch(op)
         elif op.kind == "Merge" and len(op.inputs) > 1:
             self._visit_merge(op)
@@ -173,24 +197,40 @@ class _Recovery:
                 frozenset({(key, 1)}),
             )
             return
-        source, known = _source(predicate), known_truth(predicate)
-        known = next((side for side in (0, 1) if (source, side) in self._conditions[op]), known)
-        if known is None:
-            self._added |= {op.output(side): frozenset({(source, side)}) for side in (0, 1)}
+        source, known = _Selector(_source(predicate), "If", (1, 0)), known_truth(predicate)
+        if op.kind == "Switch":
+            known = known and 1
+        elif 0 < (count := op.attr("num_outs", int) or 0) <= _MOST_BRANCHES:
+            source = source._replace(kind="Case", sides=range(count))
+            known = known if known is None or known in source.sides else count - 1
         else:
-            self._dead.add(op.output(int(not known)))
+            op.refusal = _TANGLED
+            return
+        known = next((s for s in source.sides if (source, s) in self._conditions[op]), known)
+        used = [value for value in op.outputs.values() if value.uses]
+        if known is None:
+            self._added |= {value: frozenset({(source, value.index)}) for value in used}
+        else:
+            self._dead.update(value for value in used if value.index != known)
 
     def _visit_merge(self, op: Op) -> None:
-        first, second, *others = map(self._of, op.inputs)
+        taken: dict[_Selector, dict[int, Value]] = collections.defaultdict(dict)
+        for value in op.inputs:
+            for source, side in self._of(value):
+                if isinstance(source, _Selector):
+                    taken[source][side] = value
         opposed = [
-            (p, side) for p, side in first if isinstance(p, Value) and (p, 1 - side) in second
+            source
+            for source, values in taken.items()
+            if values.keys() == {*source.sides}
+            and len({*values.values()}) == len(op.inputs) == len(values)
         ]
-        if others or len(opposed) != 1 or op.output(1).uses:
+        if len(opposed) != 1 or op.output(1).uses:
             op.refusal = _TANGLED
         else:
-            ((source, side),) = opposed
-            self._conditions[op] -= {(source, 0), (source, 1)}
-            self._merges[op] = source, op.inputs[:: 1 if side else -1]
+            (source,) = opposed
+            self._conditions[op] -= {(source, side) for side in source.sides}
+            self._merges[op] = source, [taken[source][side] for side in source.sides]
 
     def _inside(
         self, starts: list[Op], condition: tuple[Hashable, int], seen: set[Op]
@@ -208,7 +248,7 @@ class _Recovery:
     def _branches(self) -> Iterator[list[Op]]:
         """Merges on one predicate are one branch if they share ops. Others may need each other."""
         leaders: dict[Op, Op] = {}
-        claims: dict[tuple[Op, Value], Op] = {}
+        claims: dict[tuple[Op, _Selector], Op] = {}
         seen: dict[Hashable, set[Op]] = collections.defaultdict(set)
 
         def leader(merge: Op) -> Op:
@@ -219,7 +259,7 @@ class _Recovery:
 
         for merge, (source, values) in self._merges.items():
             leaders[merge] = merge
-            for side, value in zip((1, 0), values, strict=True):
+            for side, value in zip(source.sides, values, strict=True):
                 starts = [value.op, *merge.controls]
                 for op in self._inside(starts, (source, side), seen[source, side]):
                     if not _is_pivot(op):
@@ -229,9 +269,12 @@ class _Recovery:
             groups[leader(merge)].append(merge)
         return iter(groups.values())
 
-    def _new_owner(self, kind: str, like: Op, conditions: _Conditions) -> Op:
+    def _new_owner(self, kind: str, like: Op, conditions: _Conditions, frames: int = 2) -> Op:
         owner = Op(like.name, kind, scope=like.scope, frame=like.frame, source=like.source)
-        owner.frames, self._conditions[owner] = [Frame(like.name), Frame(like.name)], conditions
+        owner.frames, self._conditions[owner] = (
+            [Frame(like.name) for _ in range(frames)],
+            conditions,
+        )
         self._region.ops.append(owner)
         return owner
 
@@ -245,16 +288,18 @@ class _Recovery:
 
     def _close_branch(self, merges: list[Op]) -> None:
         source = self._merges[merges[0]][0]
-        owner = self._new_owner(
-            "If", merges[0], _NONE.union(*map(self._conditions.__getitem__, merges))
-        )
+        conditions = _NONE.union(*map(self._conditions.__getitem__, merges))
+        owner = self._new_owner(source.kind, merges[0], conditions, len(source.sides))
         sides = list(zip(*(self._merges[merge][1] for merge in merges), strict=True))
         owner.controls = [control for merge in merges for control in merge.controls]
         for index, values in enumerate(sides):
             self._claim(
-                owner, index, [*(v.op for v in values), *owner.controls], (source, 1 - index)
+                owner,
+                index,
+                [*(v.op for v in values), *owner.controls],
+                (source, source.sides[index]),
             )
-        owner.set_inputs([source, *sides[0], *sides[1]])
+        owner.set_inputs([source.value, *(value for values in sides for value in values)])
         for place, merge in enumerate(merges):
             _stand_for(merge, owner.output(place))
 
@@ -305,7 +350,7 @@ def _loop_key(enter: Op) -> Hashable:
 
 def _source(predicate: Value) -> Value:
     for _ in range(_MOST_NESTED):
-        if predicate.op.kind not in (*IDENTITIES, "Enter", "Switch") or not predicate.op.inputs:
+        if predicate.op.kind not in (*IDENTITIES, "Enter", *_SWITCHES) or not predicate.op.inputs:
             break
         if predicate.op.kind == "ReadVariableOp" or predicate.op.inputs[-1].op.kind == "LoopCond":
             break
@@ -315,8 +360,8 @@ def _source(predicate: Value) -> Value:
 
 def _is_pivot(op: Op) -> bool:
     """It only hands on a value from outside, so any number of frames may share it."""
-    is_plain = op.kind == "Identity" and not op.controls and origin(op.output()).kind == "Switch"
-    return is_plain or op.kind in ("Switch", "Enter")
+    is_plain = op.kind == "Identity" and not op.controls and origin(op.output()).kind in _SWITCHES
+    return is_plain or op.kind in (*_SWITCHES, "Enter")
 
 
 def _stand_for(op: Op, result: Value) -> None:

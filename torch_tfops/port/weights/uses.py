@@ -25,7 +25,7 @@ LAYER_INPUTS: dict[str, dict[int, str]] = {
 }
 _HANDED_ON = (
     *IDENTITIES,
-    *("Enter", "RefEnter", "Merge", "Switch", "RefSwitch"),
+    *("Enter", "RefEnter", "Merge", "Switch", "RefSwitch", "_SwitchN"),
     *("Cast", "Neg", "Reshape", "Squeeze", "ExpandDims", "Transpose", "Tile", "BroadcastTo"),
     *("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FakeQuantWithMinMaxArgs"),
 )
