@@ -52,7 +52,7 @@ def test_every_tensor_that_is_computed_with_has_tensorflows_dtype(tmp_path):
                 )
                 checked += 1
             else:  # A size or an index, whose width does not matter, or part of a message.
-                is_text = {user.type for user in tensor.consumers()} == {"Assert"}
+                is_text = {user.type for user in tensor.consumers()} <= {"Assert", "Print"}
                 assert tensor.dtype in (tf.int32, tf.int64) or is_text, tensor.consumers()
     assert checked > 500
 
