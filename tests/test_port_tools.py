@@ -4,7 +4,10 @@ import copy
 import errno
 import os
 import pickle
+import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +22,7 @@ from torch.nn.utils import parameters_to_vector, prune
 from torch.utils.flop_counter import FlopCounterMode
 
 from torch_tfops import port
+from torch_tfops.port.converters.node import CONVERTERS
 
 IMAGES = torch.tensor(normal(2, 6, 6, 3))
 STORED = Path(__file__).parent / "stored" / "1"
@@ -309,3 +313,20 @@ def test_a_compiled_model_is_written_out_and_a_pruned_one_refused(model, tmp_pat
     with pytest.raises(port.PortError, match=r"conv\.kernel is pruned.*prune\.remove"):
         written_out(model, tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_compare_sees_imaginary_parts(tmp_path, monkeypatch):
+    path, _, _, (y,) = save_graph(tmp_path, lambda x: tf.math.conj(tf.signal.rfft(x)), normal(8))
+    assert port.compare(path, {"input_0": normal(8)}, y.name).first_difference is None
+    monkeypatch.setitem(CONVERTERS, "Conj", None)
+    port.converter("Conj")(lambda node: node.tensor().clone())
+    assert port.compare(path, {"input_0": normal(8)}, y.name).first_difference.op == "Conj"
+
+
+@pytest.mark.long
+def test_the_fine_tuning_example_learns_and_draws(tmp_path):
+    example = Path(__file__).parents[1] / "examples" / "fine_tune.py"
+    result = subprocess.run([sys.executable, example], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert float(re.search(r"unseen digits: ([\d.]+)%", result.stdout)[1]) > 90
+    assert (tmp_path / "grad_cam.png").stat().st_size > 5_000
