@@ -98,6 +98,8 @@ CASES = [
     ("recognize_recurrent", recurrent, ROWS, ["SimpleRNN", "getitem"]),
     ("infer_shapes", lambda x: tf.tensordot(x, weight("d/w", 4, 3), 1), ROWS, ["Dense"]),
     ("fuse_swish", lambda x: tf.sigmoid(x) * x, ROWS, ["silu"]),
+    ("fuse_hard_swish", lambda x: x * tf.nn.relu6(x + 3) / 6, 3 * ROWS, ["hardswish"]),
+    ("remove_repeated_activations", lambda x: tf.nn.relu(tf.nn.relu6(x)), 5 * ROWS, ["relu6"]),
     ("fuse_gelu", tf.nn.gelu, ROWS, ["gelu"]),
     ("fuse_gelu", lambda x: x * (0.5 * (1.0 + tf.math.erf(x / 2**0.5))), ROWS, ["gelu"]),
     ("recognize_batch_norms", stored_norm, IMAGES, ["BatchNormalization"]),

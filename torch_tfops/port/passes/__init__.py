@@ -5,6 +5,7 @@ from ..ir.effects import CHECKS, WRITES
 from .activations import fuse_gelu, fuse_hard_swish, fuse_swish, remove_repeated_activations
 from .context import Context, Pass
 from .convolutions import join_dilations, recognize_convolutions
+from .draws import drop_private_seeds
 from .layers import absorb_activations, absorb_biases, recognize_embeddings, recognize_prelu
 from .normalization import join_batch_norm_modes, recognize_batch_norms, recognize_other_norms
 from .products import recognize_dense
@@ -20,6 +21,7 @@ SIMPLIFYING: list[Pass] = [
     fold_constants,
     remove_identities,
     remove_repeated_activations,
+    drop_private_seeds,
     join_dilations,
     join_batch_norm_modes,
     infer_shapes,
