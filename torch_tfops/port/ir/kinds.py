@@ -23,6 +23,8 @@ SHAPE_KEEPING = frozenset(
     ReverseSequence ReverseV2 Rint Roll Round Rsqrt Selu Sigmoid Sign Sin Sinh Snapshot Softmax
     Softplus Softsign Sqrt Square StopGradient Tan Tanh TensorScatterAdd TensorScatterMax
     TensorScatterMin TensorScatterSub TensorScatterUpdate ZerosLike
+    LiteCodes LiteGelu LiteHardSwish LiteInput LiteL2Normalize LiteReals LiteRound LiteRoundRows
+    LiteSingle LiteUpdateSlice
     """.split()  # noqa: SIM905
 )
 # Elementwise, on all their inputs broadcast together.
@@ -31,7 +33,7 @@ BROADCASTING = frozenset(
     Add AddN AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Complex Div DivNoNan FloorDiv FloorMod
     Greater GreaterEqual Igamma Igammac LeftShift Less LessEqual LogicalAnd LogicalOr Maximum
     Minimum Mod Mul MulNoNan NextAfter Polygamma Pow RealDiv RightShift SelectV2 SquaredDifference
-    Sub TruncateDiv TruncateMod Xdivy Xlog1py Xlogy Zeta
+    Sub TruncateDiv TruncateMod Xdivy Xlog1py Xlogy Zeta LiteAdd
     """.split()  # noqa: SIM905
 )
 # They draw from torch's generator, so each run of one gives another result.
