@@ -47,10 +47,15 @@ def add(node: Node) -> Any:
     return _on_grid(node, node.call(runtime.lite_add, *arguments, **options))
 
 
+@converter("LiteLookUp")
+def look_up(node: Node) -> Any:
+    arguments = *node.tensors(3), node.attr("input_scale"), node.attr("first_step")
+    return _on_grid(node, node.call(runtime.lite_look_up, *arguments))
+
+
 @converter("LiteRoundRows")
 def round_rows(node: Node) -> Any:
-    options = {"symmetric": True} if node.attr("symmetric") else {}
-    return node.call(runtime.lite_round_rows, node.tensor(), node.attr("axes"), **options)
+    return node.call(runtime.lite_round_rows, node.tensor(), node.attr("axes"))
 
 
 @converter("LiteCodes")

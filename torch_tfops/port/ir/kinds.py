@@ -23,8 +23,8 @@ SHAPE_KEEPING = frozenset(
     ReverseSequence ReverseV2 Rint Roll Round Rsqrt Selu Sigmoid Sign Sin Sinh Snapshot Softmax
     Softplus Softsign Sqrt Square StopGradient Tan Tanh TensorScatterAdd TensorScatterMax
     TensorScatterMin TensorScatterSub TensorScatterUpdate ZerosLike
-    LiteCodes LiteGelu LiteHardSwish LiteInput LiteL2Normalize LiteReals LiteRound LiteRoundRows
-    LiteSingle LiteUpdateSlice
+    LiteCodes LiteGelu LiteHardSwish LiteInput LiteL2Normalize LiteLookUp LiteReals LiteRound
+    LiteRoundRows LiteSingle LiteUpdateSlice
     """.split()  # noqa: SIM905
 )
 # Elementwise, on all their inputs broadcast together.

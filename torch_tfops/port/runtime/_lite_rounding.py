@@ -13,7 +13,7 @@ from torch import Tensor
 from ._codes import ratio, round_away
 from ._module import straight_through
 
-__all__ = ["lite_add", "lite_codes", "lite_input", "lite_round", "lite_round_rows"]
+__all__ = ["lite_add", "lite_codes", "lite_input", "lite_look_up", "lite_round", "lite_round_rows"]
 
 _TIE = 0.5 + 2**-13  # An average that is exactly halfway may have come out just short of it.
 _SMALLEST_MULTIPLIER = 1e-20
@@ -93,6 +93,12 @@ def lite_add(
 def lite_codes(input: Tensor, scale: float, zero_point: int) -> Tensor:
     """The codes of values that are on their grid, as floats."""
     return (_wide(input) / scale).round() + zero_point
+
+
+def lite_look_up(result: Tensor, input: Tensor, table: Tensor, scale: float, first: int) -> Tensor:
+    """The table's values for the input's steps from ``first`` on, with the result's gradient."""
+    places = lite_codes(input, scale, -first).long().clamp(0, table.shape[0] - 1)
+    return straight_through(table[places], result)
 
 
 def lite_input(

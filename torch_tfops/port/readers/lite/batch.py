@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .constants import integers
-from .model import Operator, Tensor
+from .model import Operator, Subgraph, Tensor
 
 Axes = Mapping[Tensor, int]
 _Rule = Callable[[Operator, Axes], int | None]
@@ -38,10 +38,14 @@ class Batch:
         self.axes: dict[Tensor, int] = {}
         self._interleaved: set[Tensor] = set()
 
-    def start_at(self, input: Tensor) -> None:
-        """A graph whose batch is declared free looks after it itself."""
-        if len(input.shape) > 1 and input.signature[0] == 1:
-            self.axes[input] = 0
+    def start_at(self, subgraph: Subgraph) -> None:
+        """A graph whose batch is declared free looks after it, unless a reshape fixes it again."""
+        is_fixed = any(map(_fixes_size, subgraph.operators))
+        for input in subgraph.inputs:
+            if len(input.shape) > 1 and input.shape[0] == 1:
+                is_only_free_size = -1 not in input.signature[1:]
+                if input.signature[0] == 1 or (is_fixed and is_only_free_size):
+                    self.axes[input] = 0
 
     def follow(self, operator: Operator) -> bool:
         """Notes the axes of its results. False if it can take only one item."""
@@ -64,6 +68,11 @@ class Batch:
             self._interleaved.update(operator.outputs)
         self.axes |= dict.fromkeys(operator.outputs, axis)
         return True
+
+
+def _fixes_size(operator: Operator) -> bool:
+    shape = integers(operator.optional(1)) if operator.kind == "RESHAPE" else None
+    return isinstance(shape, list) and -1 not in shape and -1 in operator.input().signature
 
 
 def _rule(kinds: str) -> Callable[[_Rule], _Rule]:
@@ -133,9 +142,9 @@ def _reshape(operator: Operator, axes: Axes) -> int | None:
         if operator.option("keep_num_dims"):
             return axis if axis < len(old) - 1 else None
         new = new[:-1]
-    elif (shape := operator.optional(1)) and not shape.is_constant:
-        return None
-    elif math.prod(old) != math.prod(new):
+    elif ((shape := operator.optional(1)) and not shape.is_constant) or math.prod(old) != math.prod(
+        new
+    ):
         return None
     return [math.prod(new[:end]) for end in range(len(new))].index(math.prod(old[:axis]))
 

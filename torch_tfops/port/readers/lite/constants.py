@@ -1,5 +1,6 @@
 """Decodes constants: packed, sparse and quantized ones too."""
 
+import collections
 import math
 from typing import Any
 
@@ -7,26 +8,47 @@ import numpy
 import torch
 
 from ...ir import DType
-from .model import FLOAT, Array, DamagedError, Sparsity, Subgraph, Tensor
+from .model import FLOAT, Array, DamagedError, Model, Operator, Sparsity, Subgraph, Tensor
 
 _DECODING = ("DENSIFY", "DEQUANTIZE", "QUANTIZE")
 _LONGEST_CHAIN = 4
 _MOST_INTEGERS = 64
 
 
-def fold_decoding(subgraph: Subgraph) -> None:
-    """Drops the operators that only decode a constant. Their results become constants."""
-    kept, depths = [], dict[Tensor, int]()
-    for operator in subgraph.operators:
-        source = operator.optional(0) if operator.kind in _DECODING else None
-        if source and source.is_constant and len(operator.outputs) == 1:
-            (result,), depth = operator.outputs, depths.get(source, 0) + 1
-            is_readable = is_known_type(source) and is_known_type(result)
-            if is_readable and not result.is_constant and depth <= _LONGEST_CHAIN:
-                result.source, result.shape, depths[result] = source, source.shape, depth
-                continue
-        kept.append(operator)
-    subgraph.operators = kept
+def find_constants(model: Model) -> None:
+    """Marks the tensors that only stand for a constant, so that they can become weights."""
+    operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
+    calls = collections.Counter(callee for each in operators for callee in model.callees(each))
+    calls.update(entry.subgraph for entry in model.entries.values())
+    for subgraph in model.subgraphs:
+        subgraph.operators = [each for each in subgraph.operators if not _fold_decoding(each)]
+        for operator in subgraph.operators:
+            callees = model.callees(operator)
+            if callees and all(calls[callee] == 1 for callee in callees):
+                _pass_weights(operator, callees)
+
+
+def _fold_decoding(operator: Operator) -> bool:
+    source = operator.optional(0) if operator.kind in _DECODING else None
+    if not source or not source.is_constant or len(operator.outputs) != 1:
+        return False
+    (result,) = operator.outputs
+    is_readable = is_known_type(source) and is_known_type(result)
+    if not is_readable or result.is_constant or len(source.origins()) > _LONGEST_CHAIN:
+        return False
+    result.source, result.shape = source, source.shape
+    return True
+
+
+def _pass_weights(operator: Operator, callees: list[Subgraph]) -> None:
+    """Into branches, and into loops that hand them on unchanged."""
+    body = callees[-1]
+    for place, given in enumerate(operator.inputs[operator.kind == "IF" :]):
+        is_same = operator.kind != "WHILE" or body.inputs[place:][:1] == body.outputs[place:][:1]
+        if given and is_weight(given) and is_same:
+            for inner in (tensor for callee in callees for tensor in callee.inputs[place:][:1]):
+                if inner.dtype == given.dtype and not inner.is_constant:
+                    vars(inner).update(vars(given), index=inner.index)
 
 
 def is_known_type(tensor: Tensor) -> bool:

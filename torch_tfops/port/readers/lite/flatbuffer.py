@@ -3,8 +3,8 @@
 import functools
 import re
 import struct
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import numpy
 import tflite
@@ -22,6 +22,7 @@ from .model import (
     Sparsity,
     Subgraph,
     Tensor,
+    item,
 )
 
 MAX_TABLES = 1_000_000  # Tensors, operators and the like, together.
@@ -30,18 +31,10 @@ _NUMBER_BYTES = 2**20  # What a small file may hold beyond its size, by sharing 
 _TYPE_NAMES = {"float32": "float", "float16": "half", "float64": "double"}
 _NOT_A_FIELD = re.compile(r"_.*|Init|GetRootAs.*|.*(HasIdentifier|AsNumpy|Length|IsNone)")
 
-_T = TypeVar("_T")
-
 
 @functools.cache
 def _names(enumeration: type) -> dict[int, str]:
     return {number: name for name, number in vars(enumeration).items() if name[0] != "_"}
-
-
-def item(items: Sequence[_T], index: int, what: str) -> _T:
-    if not 0 <= index < len(items):
-        raise DamagedError(f"it refers to {what} {index}, and has {len(items)}")
-    return items[index]
 
 
 def parse(content: bytes) -> Model:

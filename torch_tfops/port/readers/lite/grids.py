@@ -97,7 +97,7 @@ def finished(step: Step, value: Value, result: Tensor) -> Value:
     """With the fused activation, and on the result's grid."""
     operator, kind = step.operator, step.operator.kind
     activation = "NONE" if kind in _RECURRENT else activation_name(operator)
-    is_rounded = kind in _HANDING_ON or value.op.kind == "LiteAdd"
+    is_rounded = kind in _HANDING_ON or step.is_rounded
     if kind in _ON_CODES and result.dtype == (source := step.tensor(_ON_CODES[kind])).dtype:
         if source.grid or not source.is_quantized:
             value = reinterpreted(step, value, source, result)
@@ -109,7 +109,7 @@ def finished(step: Step, value: Value, result: Tensor) -> Value:
         value, is_rounded = activated(step, value, activation), False
     if is_rounded or not result.is_quantized:
         return value
-    attrs = grid_attributes(result) | ({"ties": _TIES[kind]} if kind in _TIES else {})
+    attrs = grid_attributes(result) | {"ties": _TIES.get(kind)}
     return step.add("LiteRound", value, *_multipliers(step, result), T=FLOAT, **attrs)
 
 

@@ -52,11 +52,13 @@ def _is_dynamic(step: Step, data: int = 0) -> bool:
 
 def _images(step: Step, data: int = 0) -> Value:
     """With integer weights and float inputs, each item is quantized as the model runs."""
+    images = step.input(data)
     if not _is_dynamic(step, data):
-        return step.input(data)
-    # The kernel for filters with one scale is older.
-    is_symmetric = step.operator.kind == "CONV_2D" and len(scales_of(step.tensor(1))) == 1
-    return step.add("LiteRoundRows", step.input(data), axes=3, symmetric=is_symmetric)
+        return images
+    window = [*step.tensor(1).shape[1:3], step.option("stride_h"), step.option("stride_w")]
+    is_dense = step.operator.kind == "CONV_2D" and window == [1] * 4  # Its pixels are rows.
+    is_dense &= step.tensor(1).shape[3:] == step.tensor(data).shape[3:]
+    return step.add("LiteRoundRows", images, axes=1 if is_dense else 3)
 
 
 def _window(step: Step, axes: str = "hw") -> dict[str, Any]:
@@ -140,7 +142,7 @@ def convolve_transposed_with_bias(step: Step) -> Value:
 
 
 def _rows(step: Step, rows: Value) -> Value:
-    return step.add("LiteRoundRows", rows, axes=1, symmetric=False) if _is_dynamic(step) else rows
+    return step.add("LiteRoundRows", rows, axes=1) if _is_dynamic(step) else rows
 
 
 @translates("FULLY_CONNECTED")

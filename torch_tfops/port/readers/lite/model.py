@@ -1,8 +1,8 @@
 """A Lite model as plain records."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
@@ -12,10 +12,23 @@ Array: TypeAlias = NDArray[Any]
 
 FLOAT = DType("float")
 CODE_TYPES = ("int4", "int8", "uint8", "int16")
+SUBGRAPH_OPTIONS = {
+    "IF": ("then_subgraph_index", "else_subgraph_index"),
+    "STABLEHLO_COMPOSITE": ("decomposition_subgraph_index",),
+    "WHILE": ("cond_subgraph_index", "body_subgraph_index"),
+}
+
+_T = TypeVar("_T")
 
 
 class DamagedError(ValueError):
     """Says what is wrong with the file."""
+
+
+def item(items: Sequence[_T], index: int, what: str) -> _T:
+    if not 0 <= index < len(items):
+        raise DamagedError(f"it refers to {what} {index}, and has {len(items)}")
+    return items[index]
 
 
 class Grid(NamedTuple):
@@ -58,6 +71,10 @@ class Tensor:
     sparsity: Sparsity | None
     is_variable: bool
     source: "Tensor | None" = None  # The constant that an operator only decodes into this one.
+
+    def origins(self) -> list["Tensor"]:
+        """Itself, and each constant that it is decoded from."""
+        return [self, *(self.source.origins() if self.source else ())]
 
     @property
     def is_constant(self) -> bool:
@@ -123,3 +140,7 @@ class Model:
     content: bytes
     subgraphs: list[Subgraph]
     entries: dict[str, Entry] = field(default_factory=dict)
+
+    def callees(self, operator: Operator) -> list[Subgraph]:
+        names = SUBGRAPH_OPTIONS.get(operator.kind, ()) if operator.custom_options is None else ()
+        return [item(self.subgraphs, operator.option(name), "subgraph") for name in names]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from .model import Operator, Tensor
 
 _LONGEST = 200
-_CONVOLUTION = "Conv[123]D|conv1d|convolution|separable_conv2d"
+_CONVOLUTION = "Conv[123]D|conv1d|convolution"
 _TRANSPOSED = "conv[123]d_transpose|conv_transpose"
 # The position of each layer's kernel, what its node was called, and a name for one without any.
 LAYERS = {
@@ -31,13 +31,13 @@ LAYERS = {
 _VARIABLE = re.compile(
     r"(.+?)/(?:(?:depth|point)wise_)?(?:[Kk]ernel|[Ww]eights|[Aa]lpha|embeddings)(?:_quant)?(?:/.*)?"
 )
-_MADE_UP = re.compile(r"(arith|std|tfl)\..*|(Stateful)?PartitionedCall.*|Identity.*|Const.*|\W*")
+_MADE_UP = re.compile(
+    r"(arith|std|tfl)\..*|((Stateful)?PartitionedCall|Identity|Const|while)[_\d]*|\W*"
+)
 
 
 def _parts(tensor: Tensor) -> list[str]:
-    while tensor.source:
-        tensor = tensor.source
-    return [part[:_LONGEST] for part in tensor.name.split(";")]
+    return [part[:_LONGEST] for part in tensor.origins()[-1].name.split(";")]
 
 
 def plain_name(tensor: Tensor) -> str:
@@ -50,8 +50,12 @@ def _candidates(kernel: Tensor, result: Tensor, node: str) -> Iterator[str]:
         yield found[1]
     for tensor in (kernel, result):
         for part in reversed(_parts(tensor)):
-            if found := re.fullmatch(rf"(.+?)(?:/Tensordot)?/(?:{node})[_\d]*(?:/.*)?", part):
-                yield found[1]
+            if found := re.fullmatch(rf"(.+)/(?:{node})[_\d]*(?:/.*)?", part):
+                yield re.sub(
+                    "/separable_conv2d$", "/depthwise", found[1].removesuffix("/Tensordot")
+                )
+            elif found := re.fullmatch(r"(.+)/separable_conv2d\d*", part):
+                yield f"{found[1]}/pointwise"
     name = plain_name(result)
     yield name.rpartition("/")[0] or name
 

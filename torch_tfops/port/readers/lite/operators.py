@@ -13,7 +13,7 @@ from .step import Step, translates
 _IN_CAMEL_CASE = """
     ABS ADD_N ARG_MAX ARG_MIN ATAN2 BITCAST BITWISE_XOR BROADCAST_ARGS BROADCAST_TO BUCKETIZE CEIL
     COMPLEX_ABS COS CUMSUM DEPTH_TO_SPACE DIV ELU EQUAL EXP EXPAND_DIMS FILL FLOOR FLOOR_DIV
-    FLOOR_MOD GATHER_ND GREATER GREATER_EQUAL IMAG LEAKY_RELU LESS LESS_EQUAL LOG LOG_SOFTMAX
+    FLOOR_MOD GATHER_ND GREATER GREATER_EQUAL IMAG LESS LESS_EQUAL LOG LOG_SOFTMAX
     LOGICAL_AND LOGICAL_NOT LOGICAL_OR MATRIX_DIAG MATRIX_SET_DIAG MAXIMUM MEAN MINIMUM MULTINOMIAL
     NEG NOT_EQUAL ONE_HOT PACK PAD POW RANDOM_STANDARD_NORMAL RANDOM_UNIFORM RANGE RANK REAL RELU
     RELU6 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE REVERSE_V2 RIGHT_SHIFT ROUND RSQRT
@@ -29,7 +29,6 @@ _KINDS = {
     "DYNAMIC_UPDATE_SLICE": "LiteUpdateSlice",
     "FAKE_QUANT": "FakeQuantWithMinMaxArgs",
     "GELU": "LiteGelu",
-    "HARD_SWISH": "LiteHardSwish",
     "L2_NORMALIZATION": "LiteL2Normalize",
     "LOCAL_RESPONSE_NORMALIZATION": "LRN",
     "LOGISTIC": "Sigmoid",
@@ -51,7 +50,6 @@ _OPTIONS = {
     "Cumsum": "exclusive reverse",
     "FakeQuantWithMinMaxArgs": "min max num_bits narrow_range",
     "LRN": "radius:depth_radius bias alpha beta",
-    "LeakyRelu": "alpha",
     "LiteGelu": "approximate",
     "ReverseSequence": "seq_dim batch_dim",
     "Squeeze": "squeeze_dims",
@@ -110,6 +108,7 @@ def arithmetic(step: Step) -> Value:
     elif first and second and result and result.dtype.name != "int16":
         scales = [first.scale, second.scale]
         if all(_FIXED_POINT[0] <= scale / result.scale < _FIXED_POINT[1] for scale in scales):
+            step.is_rounded = True
             attrs = {"input_scales": scales, "subtracts": kind == "Sub"}
             return step.add("LiteAdd", *operands, **attrs, **grid_attributes(step.result))
     return step.add(kind, *operands)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..._errors import PortError
 from ...ir import Program, Signature, Value
-from . import layers, operators, state
+from . import activations, layers, operators, state
 from .builder import Builder
-from .constants import fold_decoding
+from .constants import find_constants
 from .flatbuffer import parse
 from .grids import grid_attributes
 from .interpreter import Interpreter
@@ -15,7 +15,8 @@ from .model import DamagedError, Subgraph, Tensor
 from .names import plain_name
 from .subgraphs import Translator
 
-__all__ = ["layers", "operators", "read_program"]  # Importing them registers their translations.
+# Importing these modules registers their translations.
+__all__ = ["activations", "layers", "operators", "read_program"]
 
 
 def _damaged(path: Path, error: Exception) -> PortError:
@@ -27,8 +28,7 @@ def _damaged(path: Path, error: Exception) -> PortError:
 def read_program(path: Path) -> Program:
     try:
         model = parse(path.read_bytes())
-        for subgraph in model.subgraphs:
-            fold_decoding(subgraph)
+        find_constants(model)
         return _Reader(Builder(model, functools.partial(_damaged, path))).program()
     except DamagedError as error:
         raise _damaged(path, error) from error.__cause__
@@ -60,6 +60,7 @@ class _Reader:
         builder = self._builder
         self._translator.check_size(subgraph)
         builder.last_access = None
+        builder.batch.start_at(subgraph)
         inputs = {tensor: self._placeholder(tensor) for tensor in subgraph.inputs}
         arguments = [self._as_reals(tensor, inputs[tensor]) for tensor in subgraph.inputs]
         values = self._translator.run(subgraph, arguments)
@@ -76,7 +77,6 @@ class _Reader:
 
     def _placeholder(self, tensor: Tensor) -> Value:
         """Without ``dtype`` an input is not converted, so codes stay apart from real numbers."""
-        self._builder.batch.start_at(tensor)
         attrs = {"T" if tensor.is_quantized else "dtype": tensor.dtype, "shape": tensor.signature}
         return self._builder.add(plain_name(tensor) or "input", "Placeholder", **attrs).output()
 

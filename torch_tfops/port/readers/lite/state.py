@@ -10,10 +10,9 @@ from ...ir import Op, Value
 from ...ir.order import ancestors, downstream
 from .builder import Builder
 from .constants import is_known_type, real_values
-from .flatbuffer import item
 from .grids import activation_name, grid_attributes, reinterpreted
 from .layers import read_bias
-from .model import FLOAT, DamagedError, Operator, Tensor
+from .model import FLOAT, DamagedError, Operator, Tensor, item
 from .step import Step, translates
 
 # The positions of an LSTM's inputs, for the gates i, f, c and o. A cell may lack the first.

@@ -27,6 +27,7 @@ class Step:
         self.name = self.layer or "".join(named) or operator.kind.lower()
         # What a quantized result's sum of products counts, if it is one: the operands' two scales.
         self.factors: tuple[Tensor, Tensor] | None = None
+        self.is_rounded = False  # Whether the translation puts the result on its grid itself.
 
     @property
     def result(self) -> Tensor:

@@ -8,18 +8,12 @@ from ...ir.control import LOOP_VARIABLE
 from .builder import Builder
 from .constants import is_known_type
 from .custom import as_named
-from .flatbuffer import item
 from .grids import check_types, finished
 from .model import DamagedError, Operator, Subgraph, Tensor
 from .step import TRANSLATIONS, Step, value_of
 
 MAX_DEPTH = 100
 MAX_OPERATORS = 1_000_000  # With the subgraphs inlined.
-_SUBGRAPH_OPTIONS = {
-    "IF": ("then_subgraph_index", "else_subgraph_index"),
-    "STABLEHLO_COMPOSITE": ("decomposition_subgraph_index",),
-    "WHILE": ("cond_subgraph_index", "body_subgraph_index"),
-}
 _TRANSLATED_CUSTOM = ("Convolution2DTransposeBias", "TFLite_Detection_PostProcess")
 
 
@@ -28,16 +22,16 @@ class Translator:
         self._builder = builder
         self._sizes: dict[Subgraph, int] = {}
 
-    def _callees(self, operator: Operator) -> list[Subgraph]:
-        names = _SUBGRAPH_OPTIONS.get(operator.kind, ()) if operator.custom_options is None else ()
-        return [item(self._builder.model.subgraphs, operator.option(n), "subgraph") for n in names]
-
     def check_size(self, subgraph: Subgraph, depth: int = 0) -> int:
         """What inlining would give, without doing it."""
         if subgraph not in self._sizes:
             if depth > MAX_DEPTH:
                 raise DamagedError(f"its subgraphs call themselves, or nest over {MAX_DEPTH} deep")
-            callees = (each for operator in subgraph.operators for each in self._callees(operator))
+            callees = (
+                each
+                for operator in subgraph.operators
+                for each in self._builder.model.callees(operator)
+            )
             inner = sum(self.check_size(callee, depth + 1) for callee in callees)
             self._sizes[subgraph] = len(subgraph.operators) + inner
         if self._sizes[subgraph] > MAX_OPERATORS:
@@ -99,7 +93,7 @@ class Translator:
             ) from error
 
     def _results(self, step: Step) -> Sequence[Value]:
-        operator, callees = step.operator, self._callees(step.operator)
+        operator, callees = step.operator, self._builder.model.callees(step.operator)
         if operator.kind == "STABLEHLO_COMPOSITE" and callees:
             return self._call(callees[0], step.inputs())
         if callees:
