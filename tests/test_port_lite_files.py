@@ -130,7 +130,7 @@ def test_weights_that_a_subgraph_is_given_train(kind, tmp_path):
                 "WHILE", *inputs, to=["float32"] * 2, condSubgraphIndex=1, bodySubgraphIndex=2
             )[0]
         )
-    model = assert_matches(graph.declare_shapes(), graph.save(tmp_path))
+    model = assert_matches(graph, graph.save(tmp_path))
     model(*graph.draw()).sum().backward()
     assert [bool(p.grad.any()) for p in model.parameters()] == [True]
 

@@ -309,6 +309,8 @@ def test_a_quantized_detector_with_many_equal_scores(tmp_path):
     results = port.load(graph.save(tmp_path))(*arrays)
     for ours, theirs in zip(results, graph.run(graph.interpreter(), arrays), strict=True):
         assert relative_error(ours, theirs) < 1e-6
+    twice = port.load(graph.save(tmp_path))(*(array.repeat(2, 0) for array in arrays))
+    assert all(torch.equal(both[1:], one) for both, one in zip(twice, results, strict=True))
 
 
 @pytest.fixture

@@ -136,6 +136,16 @@ def test_an_operator_matches_with_dynamic_ranges(name, is_recent, tmp_path):
     assert_matches(graph, tmp_path)
 
 
+@pytest.mark.parametrize(
+    "name", ["CONV_2D", "CONV_2D pointwise", "EMBEDDING_LOOKUP", "FULLY_CONNECTED rows", "LSTM"]
+)
+def test_the_oldest_dynamic_range_weights_are_signed_whatever_their_type(name, tmp_path):
+    graph = cases.built(DYNAMIC[name])
+    for weights in graph.operators[0][1][1 : 12 if name == "LSTM" else 2]:
+        quantize_kernel(weights, None).dtype = "uint8"
+    assert_matches(graph, tmp_path)
+
+
 def as_batch(graph, count):
     """The items, and their batch. An input without a batch axis is the same for all."""
     items = [graph.draw() for _ in range(count)]

@@ -55,7 +55,8 @@ def look_up(node: Node) -> Any:
 
 @converter("LiteRoundRows")
 def round_rows(node: Node) -> Any:
-    return node.call(runtime.lite_round_rows, node.tensor(), node.attr("axes"))
+    options = {"symmetric": True} if node.attr("symmetric") else {}
+    return node.call(runtime.lite_round_rows, node.tensor(), node.attr("axes"), **options)
 
 
 @converter("LiteCodes")

@@ -61,7 +61,7 @@ def lite_lstm(
     """The outputs and the last states, for a sequence or for one step of ``[batch, channels]``.
 
     The gates are i, f, c and o. With only three, i is ``1 - f``. A state from a batch of another
-    size starts again at zero. ``rounding`` is for dynamic-range weights, and the grids for integers.
+    size starts again at zero. ``rounding`` is for dynamic ranges, and the grids for integers.
     """
 
     def product(rows: Tensor, matrix: Tensor) -> Tensor:

@@ -59,11 +59,11 @@ def _fixed_point(number: numpy.float32) -> tuple[int, int]:
 
 
 def _product(values: Array, fraction: int) -> Array:
-    return (values * fraction + 2**14) >> 15
+    return numpy.asarray((values * fraction + 2**14) >> 15)
 
 
 def _halved(values: Array, times: int) -> Array:
-    return numpy.copysign(numpy.floor(abs(values) / 2**times + 0.5), values).astype(int)
+    return numpy.asarray(numpy.copysign(abs(values) / 2**times + 0.5, values), int)
 
 
 @translates("HARD_SWISH")

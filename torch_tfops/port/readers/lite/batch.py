@@ -57,7 +57,9 @@ class Batch:
             return False
         try:
             axis = _RULES[operator.kind](operator, self.axes)
-            if axis is None or any(result.shape[axis] < 1 for result in operator.outputs):
+            # A custom op's results may have no declared shapes.
+            declared = operator.outputs if operator.custom_options is None else ()
+            if axis is None or any(result.shape[axis] < 1 for result in declared):
                 return False
         except (LookupError, TypeError, ValueError, ZeroDivisionError):
             return False  # There is no rule, or it needs what is known only when the model runs.

@@ -11,6 +11,13 @@ from ...ir import DType
 from .model import FLOAT, Array, DamagedError, Model, Operator, Sparsity, Subgraph, Tensor
 
 _DECODING = ("DENSIFY", "DEQUANTIZE", "QUANTIZE")
+_DYNAMIC = (
+    "CONV_2D",
+    "EMBEDDING_LOOKUP",
+    "FULLY_CONNECTED",
+    "LSTM",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+)
 _LONGEST_CHAIN = 4
 _MOST_INTEGERS = 64
 
@@ -23,6 +30,7 @@ def find_constants(model: Model) -> None:
     for subgraph in model.subgraphs:
         subgraph.operators = [each for each in subgraph.operators if not _fold_decoding(each)]
         for operator in subgraph.operators:
+            _mend_old_weights(operator)
             callees = model.callees(operator)
             if callees and all(calls[callee] == 1 for callee in callees):
                 _pass_weights(operator, callees)
@@ -38,6 +46,16 @@ def _fold_decoding(operator: Operator) -> bool:
         return False
     result.source, result.shape = source, source.shape
     return True
+
+
+def _mend_old_weights(operator: Operator) -> None:
+    """The first dynamic-range models had signed weights in tensors that they called unsigned."""
+    if operator.kind in _DYNAMIC and [result.dtype for result in operator.outputs] == [FLOAT]:
+        for tensor in filter(None, operator.inputs[1:]):
+            if tensor.is_constant and tensor.quantization and tensor.dtype == DType("uint8"):
+                tensor.dtype, tensor.was_unsigned = DType("int8"), True
+                zeros = numpy.zeros(1, numpy.int64)
+                tensor.quantization = tensor.quantization._replace(zero_points=zeros)
 
 
 def _pass_weights(operator: Operator, callees: list[Subgraph]) -> None:
@@ -93,7 +111,8 @@ def _densified(tensor: Tensor, sparsity: Sparsity) -> torch.Tensor:
                 raise _damaged(tensor, "sparse axes")
             places = (places[:, None] + numpy.arange(size) * strides[axis]).ravel()
             continue
-        counts, indices = numpy.diff(segments.astype(numpy.int64)), indices.astype(numpy.int64)
+        counts: Array = numpy.diff(segments.astype(numpy.int64))
+        indices = indices.astype(numpy.int64)
         is_sound = len(counts) == len(places) and counts.sum() == len(indices)
         if not is_sound or (counts < 0).any() or ((indices < 0) | (indices >= sizes[axis])).any():
             raise _damaged(tensor, "sparse indices")

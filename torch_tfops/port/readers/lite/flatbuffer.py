@@ -194,7 +194,7 @@ class _Parser:
 
     def _fields(self, table: Any) -> dict[str, Any]:
         fields = {}
-        for accessor, name in _accessors(type(table)).items():
+        for accessor, name in _accessors(table.__class__).items():
             is_vector = hasattr(table, f"{accessor}AsNumpy")
             value = self._list(table, accessor) if is_vector else getattr(table, accessor)()
             fields[name] = self._text(value) if isinstance(value, bytes) else value

@@ -50,6 +50,12 @@ def _is_dynamic(step: Step, data: int = 0) -> bool:
     return step.tensor(1).is_quantized and not step.tensor(data).is_quantized
 
 
+def _rounded(step: Step, input: Value, axes: int) -> Value:
+    """The oldest weights go to older kernels."""
+    is_symmetric = step.tensor(1).was_unsigned and not step.option("asymmetric_quantize_inputs")
+    return step.add("LiteRoundRows", input, axes=axes, symmetric=is_symmetric)
+
+
 def _images(step: Step, data: int = 0) -> Value:
     """With integer weights and float inputs, each item is quantized as the model runs."""
     images = step.input(data)
@@ -58,7 +64,7 @@ def _images(step: Step, data: int = 0) -> Value:
     window = [*step.tensor(1).shape[1:3], step.option("stride_h"), step.option("stride_w")]
     is_dense = step.operator.kind == "CONV_2D" and window == [1] * 4  # Its pixels are rows.
     is_dense &= step.tensor(1).shape[3:] == step.tensor(data).shape[3:]
-    return step.add("LiteRoundRows", images, axes=1 if is_dense else 3)
+    return _rounded(step, images, 1 if is_dense and not step.tensor(1).was_unsigned else 3)
 
 
 def _window(step: Step, axes: str = "hw") -> dict[str, Any]:
@@ -142,7 +148,7 @@ def convolve_transposed_with_bias(step: Step) -> Value:
 
 
 def _rows(step: Step, rows: Value) -> Value:
-    return step.add("LiteRoundRows", rows, axes=1) if _is_dynamic(step) else rows
+    return _rounded(step, rows, 1) if _is_dynamic(step) else rows
 
 
 @translates("FULLY_CONNECTED")

@@ -70,6 +70,7 @@ class Tensor:
     quantization: Quantization | None
     sparsity: Sparsity | None
     is_variable: bool
+    was_unsigned: bool = False  # Whether the file calls these signed weights unsigned.
     source: "Tensor | None" = None  # The constant that an operator only decodes into this one.
 
     def origins(self) -> list["Tensor"]:

@@ -44,13 +44,11 @@ class _Reader:
     def program(self) -> Program:
         builder, signatures, translate = self._builder, {}, functools.cache(self._translate)
         state.add_resources(builder)
-        for name, (subgraph, *sides) in builder.model.entries.items():
-            ends = translate(subgraph)
+        for name, entry in builder.model.entries.items():
+            inputs, outputs = translate(entry.subgraph)
             signatures[name] = Signature(
-                *(
-                    {key: values[tensor].name for key, tensor in side.items()}
-                    for side, values in zip(sides, ends, strict=True)
-                )
+                {key: inputs[tensor].name for key, tensor in entry.inputs.items()},
+                {key: outputs[tensor].name for key, tensor in entry.outputs.items()},
             )
         state.keep_writes_with_cuts(list(builder.graph.ops.values()))
         return Program(builder.graph, self._interpreter.run, signatures, builder.variables)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..._errors import PortError
 from ...ir import Op, Value
 from ...ir.order import ancestors, downstream
 from .builder import Builder
@@ -15,6 +16,7 @@ from .layers import read_bias
 from .model import FLOAT, DamagedError, Operator, Tensor, item
 from .step import Step, translates
 
+MAX_WRITES = 1_000  # Each takes a walk over the graph.
 # The positions of an LSTM's inputs, for the gates i, f, c and o. A cell may lack the first.
 _GATES = {
     "kernel": (1, 2, 3, 4),
@@ -91,14 +93,16 @@ def assign(step: Step) -> list[Value]:
 
 def keep_writes_with_cuts(ops: Sequence[Op]) -> None:
     """Makes what uses a variable wait for its update, so that part of a model still streams."""
-    for write in ops:
-        if write.kind == "AssignVariableOp" and not write.frame:
-            before = set(ancestors([write]))
-            fed = downstream(op for op in write.inputs[0].users if op in before and op is not write)
-            users = (user for op in before & fed for v in op.outputs.values() for user in v.users)
-            for user in dict.fromkeys(users):
-                if user not in before and not user.frame:
-                    user.controls.append(write)
+    writes = [op for op in ops if op.kind == "AssignVariableOp" and not op.frame]
+    if len(writes) > MAX_WRITES:
+        raise PortError(f"the model writes variables in over {MAX_WRITES:,} places")
+    for write in writes:
+        before = set(ancestors([write]))
+        fed = downstream(op for op in write.inputs[0].users if op in before and op is not write)
+        users = (user for op in before & fed for v in op.outputs.values() for user in v.users)
+        for user in dict.fromkeys(users):
+            if user not in before and not user.frame:
+                user.controls.append(write)
 
 
 def _joined(reads: Sequence[Callable[[], torch.Tensor]]) -> torch.Tensor:
