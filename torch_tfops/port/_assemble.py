@@ -11,8 +11,10 @@ from ._errors import PortError
 from ._model import Block, Body, Model, Recorded
 from ._names import BODIES, parent
 from .converters.builder import Builder
+from .converters.declared import MODULE
 from .converters.recorder import Recorder
 from .ir import Layer, Stored
+from .ir.declared import DeclaredModule
 from .runtime._module import Scope, add_buffer
 
 
@@ -22,10 +24,19 @@ def assemble(builder: Builder, weights: Sequence[Stored]) -> Model:
     add_buffer(model, "floats", _floats(), persistent=False)
     modules: dict[str, Module] = {"": model}
 
+    recorders = (*builder.blocks.items(), ("", builder.recorder))
+    nodes = (node for _, recorder in recorders for node in recorder.graph.nodes)
+    declared = {what.path: what for node in nodes if (what := node.meta.pop(MODULE, None))}
+
     def module_at(path: str) -> Module:
         if path not in modules:
             holder, layer = module_at(parent(path)), builder.layers.get(path)
-            modules[path] = Scope() if not layer else Block() if layer.body else _build(layer)
+            if path in modules:  # It is inside a module that has just been made.
+                return modules[path]
+            if path in declared:
+                modules.update(_make(declared[path]).named_modules(prefix=path))
+            else:
+                modules[path] = Scope() if not layer else Block() if layer.body else _build(layer)
             holder.add_module(path.rpartition(".")[2], modules[path])
         return modules[path]
 
@@ -48,7 +59,9 @@ def assemble(builder: Builder, weights: Sequence[Stored]) -> Model:
     for path, layer in builder.layers.items():
         if not layer.body:
             module_at(path)._places = places[path]  # type: ignore[assignment]
-    for path, recorder in (*builder.blocks.items(), ("", builder.recorder)):
+    for path in declared:
+        module_at(path)
+    for path, recorder in recorders:
         module = module_at(path)
         assert isinstance(module, Recorded)
         _install(recorder, module)
@@ -68,6 +81,15 @@ def _build(layer: Layer) -> Module:
         raise PortError(f"the layer {layer.path!r} cannot be built: {error}") from None
     for role in layer.weights:
         delattr(module, role)
+    return module
+
+
+def _make(declared: DeclaredModule) -> Module:
+    """Without its weights."""
+    module = declared.make()
+    for key in declared.weights:
+        holder, _, name = key.rpartition(".")
+        delattr(module.get_submodule(holder), name)
     return module
 
 

@@ -33,6 +33,7 @@ from .ir.draws import fix_draws
 from .ir.flags import FLAG
 from .ir.order import ancestors
 from .ir.state import make_reads_explicit
+from .passes.declared import lower_declared
 from .weights.keys import in_listed_order
 
 # What the written-out source and fx's own code use.
@@ -149,7 +150,7 @@ class Conversion:
             )
             described = list(inputs)
             self._planar_results = list(map(gives_channels_first, region.results))
-            passes.run(passes.FINDING_LAYERS, region, context)
+            passes.run([lower_declared, *passes.FINDING_LAYERS], region, context)
         except PortError:
             raise
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
@@ -201,8 +202,22 @@ class Conversion:
         model.output_names = [name for name, _ in opened.outputs]
         model._decoders = self._decoders
         model._renamed = {s.plain_key: s.key for s in self.slots.values() if s.key != s.plain_key}
+        if penalties := self._penalties():
+            model._penalties = penalties
+        if unknown := opened.program.unknown_penalties:
+            model._unknown_penalties = tuple(unknown)
         model.accept_input_names(names[opened.named_inputs :])
         return model
+
+    def _penalties(self) -> dict[str, tuple[float, float]]:
+        stated = self.opened.program.penalties
+        return {
+            stored.slot.key: (penalty.l1, penalty.l2)
+            for stored in self.weights
+            if (penalty := stated.get(stored.name))
+            and stored.slot
+            and (stored.slot.trainable or penalty.counts_if_frozen)
+        }
 
     def _optional(self) -> int:
         """How many training flags end the arguments."""

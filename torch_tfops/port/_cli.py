@@ -23,7 +23,8 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
         sub.add_argument(
-            "model", help="a frozen graph, a SavedModel, a checkpoint, or an archive of one"
+            "model",
+            help="a frozen graph, a SavedModel, a checkpoint, a Keras or Lite file, or an archive",
         )
         if name != "compare":
             sub.add_argument("--inputs", nargs="+", metavar="NAME", help="the tensors to start at")
@@ -41,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         "--train-batch-norm", action="store_true", help="let .train() switch batch norm"
     )
     compare = command(
-        "compare", "run the model in TensorFlow too; name the first node that differs"
+        "compare", "run the model in its own runtime too; name the first node that differs"
     )
     compare.add_argument(
         "--inputs",

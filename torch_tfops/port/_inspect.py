@@ -9,10 +9,11 @@ from typing import NamedTuple
 from ._build import Conversion
 from ._cuts import suggest_cuts
 from ._errors import Problem, describe, printable
-from ._load import open_model
+from ._load import CustomLayers, open_model
 from ._names import enclosing
 from ._opened import Names, PathLike
 from .ir import Layer, Op, Region, Stored
+from .ir.declared import DeclaredModule, declaration
 from .ir.sizes import declared
 from .weights import plan_slots
 
@@ -80,10 +81,14 @@ def _describe_input(name: str, placeholder: Op) -> Input:
 
 
 def _summarize(region: Region, weights: list[Stored]) -> list[LayerSummary]:
-    calls: dict[Layer, Op] = {}
+    firsts: dict[str, tuple[Layer, Op]] = {}
     for op in region.walk():
-        if isinstance(op.lowered, Layer):
-            calls.setdefault(op.lowered, op)
+        if isinstance(module := declaration(op), DeclaredModule):
+            layer = Layer(module.name, weights=dict(module.weights), path=module.path)
+            firsts.setdefault(layer.path, (layer, op))
+        elif isinstance(op.lowered, Layer):
+            firsts.setdefault(op.lowered.path, (op.lowered, op))
+    calls = dict(firsts.values())
     users = {stored: layer.path for layer in reversed(calls) for stored in layer.weights.values()}
     counts = dict.fromkeys((layer.path for layer in calls), 0)
     for stored in weights:
@@ -99,21 +104,27 @@ def _summarize(region: Region, weights: list[Stored]) -> list[LayerSummary]:
 
 
 def inspect(
-    path: PathLike, inputs: Names = None, outputs: Names = None, *, signature: str | None = None
+    path: PathLike,
+    inputs: Names = None,
+    outputs: Names = None,
+    *,
+    signature: str | None = None,
+    custom_layers: CustomLayers = None,
 ) -> Report:
     """List a model's inputs, outputs, ops and layers, and every node that `load` would refuse.
 
     The arguments are those of `load`.
     """
-    opened = open_model(path, inputs, outputs, signature)
+    opened = open_model(path, inputs, outputs, signature, custom_layers)
     conversion = Conversion(opened, plan_slots(opened.program), fill=False)
     region, problems = conversion.region, conversion.problems
     placeholders = [argument.op for argument in region.arguments]
-    counts = collections.Counter(op.kind for op in (*placeholders, *region.ops))
+    ops = (*placeholders, *region.ops)
+    counts = collections.Counter(what.name if (what := declaration(op)) else op.kind for op in ops)
     report = Report(
         [_describe_input(n, op) for (n, _), op in zip(opened.inputs, placeholders, strict=True)],
         [name for name, _ in opened.outputs],
-        list(opened.program.signatures),
+        [] if opened.program.layers else list(opened.program.signatures),
         dict(counts.most_common()),
         {},
         problems,

@@ -6,6 +6,7 @@ from typing import Any
 
 from .ir import Dim, Op, Region, Value
 from .ir.control_shapes import infer
+from .ir.declared import declaration, same_shape
 from .ir.kinds import BROADCASTING, SHAPE_KEEPING
 from .ir.sizes import MisfitError, Probe, declared
 
@@ -68,6 +69,8 @@ def _fits(argument: Value, shape: list[Any], places: Mapping[Op, int], region: R
 
 
 def _is_elementwise(op: Op) -> bool:
+    if declared := declaration(op):
+        return declared.shapes is same_shape
     return op.kind in SHAPE_KEEPING or op.kind in BROADCASTING
 
 

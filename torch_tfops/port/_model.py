@@ -11,7 +11,7 @@ from torch import fx
 
 from .._stored import make_contiguous
 from ._names import BODIES, OWNER
-from .runtime import assign
+from .runtime import assign, regularization_loss
 from .runtime._module import Scope, keep_contiguous
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
@@ -105,6 +105,12 @@ class Model(Recorded):
     _decoders: "Mapping[str, Model]" = _NONE
     _renamed: Mapping[str, str] = _NONE  # The key of each weight that was stored under another.
     _initial_state: Mapping[str, torch.Tensor] = _NONE  # Of the buffers that calls change.
+    _penalties: Mapping[str, tuple[float, float]] = _NONE  # The L1 and L2 factors, by key.
+    _unknown_penalties: Sequence[str] = ()
+
+    def regularization_loss(self) -> torch.Tensor:
+        """The sum of Keras's penalties: on the weights, and on the last call's activations."""
+        return regularization_loss(self, self._penalties, self._unknown_penalties)
 
     def reset_state(self) -> None:
         """Give the variables that change as the model runs the values that the file has."""

@@ -12,7 +12,7 @@ from ._errors import PortError
 from ._input_types import input_attributes
 from .converters.node import CONVERTERS, is_built_in, output_names
 from .converters.unsupported import why_unordered
-from .ir import Op, Region, Value
+from .ir import Op, Region, Value, tensor_name
 from .ir.flags import FLAG, is_optional, is_training_flag
 from .ir.order import downstream
 from .ir.structure import structured
@@ -45,8 +45,10 @@ class OpenedModel:
         outputs: Names,
         signature: str | None,
         find_layer: FindLayer = lambda *_: None,
+        custom_layers: Mapping[str, Any] | None = None,
     ) -> None:
-        self.program = readers.read(Path(path).expanduser(), CONVERTERS, output_names)
+        path = Path(path).expanduser()
+        self.program = readers.read(path, CONVERTERS, output_names, custom_layers or {})
         self.graph, self.runs_init_op, self._find_layer = self.program.graph, True, find_layer
         if signature is not None and not self.program.variables:
             raise PortError(f"{path} is a frozen graph, which has no signatures")
@@ -154,7 +156,8 @@ class OpenedModel:
     def _find(self, argument: str, names: Names, known: dict[str, str]) -> list[tuple[str, Value]]:
         found = []
         for name in as_list(argument, names):
-            value = self.graph.find(known.get(name, name)) or self._find_layer(self, name)
+            value = None if name in known else self._stated_layer(name)
+            value = value or self.graph.find(known.get(name, name)) or self._find_layer(self, name)
             if value is None:
                 raise self.graph.not_found(known.get(name, name))
             if len(value.op.unordered_outputs) > 1:
@@ -163,6 +166,23 @@ class OpenedModel:
                 raise PortError(f"cannot cut at {name!r}: it is inside {value.op.frame.owner!r}")
             found.append((name, value))
         return found
+
+    def _stated_layer(self, name: str) -> Value | None:
+        """A Keras layer's output. The models around it may be left out, and ``:1`` is its next."""
+        layers, (path, _, index) = self.program.layers, tensor_name(name).rpartition(":")
+        ending = f"/{path}".replace(".", "/")
+        found = [other for other in layers if f"/{other}".replace(".", "/").endswith(ending)]
+        if not (found := [other for other in found if len(other) == len(path)] or found):
+            return None
+        if len(found) > 1:
+            raise PortError(f"{name!r} could be any of {found[:5]}: give the whole name")
+        values = layers[found[0]]
+        if int(index) >= len(values) or (len(values) > 1 and path == name):
+            raise PortError(
+                f"{path!r} has {len(values)} outputs, counting all its calls: name one, from "
+                f"'{path}:0' to '{path}:{len(values) - 1}'"
+            )
+        return values[int(index)]
 
     def _default_inputs(self, known: dict[str, str]) -> list[str]:
         """The signature's that the outputs need, and then the other placeholders."""

@@ -3,6 +3,7 @@
 from . import (
     arrays,
     bits,
+    declared,
     detection,
     diagonals,
     eight_bit,
@@ -31,6 +32,7 @@ from . import rare_dtypes, sizes, widening  # These add to the converters above.
 __all__ = [
     "arrays",
     "bits",
+    "declared",
     "detection",
     "diagonals",
     "eight_bit",

@@ -39,6 +39,14 @@ Given = Mapping[Value, tuple[Any, DType | None]]
 Reference = Callable[[Sequence[Op], Given, Sequence[Value]], dict[Value, Tensor]]
 
 
+class Penalty(NamedTuple):
+    """The factors of a weight's regularizer."""
+
+    l1: float
+    l2: float
+    counts_if_frozen: bool
+
+
 @dataclass
 class Program:
     graph: Graph
@@ -46,3 +54,7 @@ class Program:
     signatures: dict[str, Signature] = field(default_factory=dict)
     variables: Variables | None = None  # None for a frozen graph, which has no saver either.
     is_checkpoint: bool = False
+    # What a Keras file states: the outputs of each layer's calls, and penalties by their nodes.
+    layers: Mapping[str, Sequence[Value]] = field(default_factory=dict)
+    penalties: Mapping[str, Penalty] = field(default_factory=dict)
+    unknown_penalties: Sequence[str] = ()

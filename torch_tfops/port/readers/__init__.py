@@ -1,9 +1,9 @@
-"""Files in, `Program` out. Nothing outside this folder sees protobuf."""
+"""Files in, `Program` out. Nothing outside this folder sees protobuf or HDF5."""
 
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from .._errors import PortError
 from ..ir import Graph, Op, Program, Value
 from ..ir.program import Given
-from . import archives, files, locate, pipelines, saved_model
+from . import archives, files, keras, locate, pipelines, saved_model
 from .graph_def import read_graph
 from .output_names import OutputNames
 from .saved_functions import add_signatures
@@ -20,16 +20,26 @@ from .schema import GraphDef, MetaGraphDef, SavedModel
 
 
 def read(
-    path: Path, known_ops: Collection[str], output_names: Callable[[str], Sequence[str]]
+    path: Path,
+    known_ops: Collection[str],
+    output_names: Callable[[str], Sequence[str]],
+    custom_layers: Mapping[str, Any],
 ) -> Program:
     """``known_ops`` have converters, which may give the order of their outputs."""
+
+    def read_model(location: locate.Location) -> Program:
+        if keras.is_model(location.graph):
+            return keras.read(location.graph, custom_layers)
+        if custom_layers:
+            raise PortError(f"custom_layers is for Keras files, and {path} is not one")
+        return _read_graph(location, known_ops, output_names)
+
     if not archives.is_archive(path):
-        return _read(locate.locate(path), known_ops, output_names)
+        return read_model(locate.locate(path))
     temporary = tempfile.mkdtemp(prefix="torch_tfops-")
     folder = Path(temporary, path.name)
     try:
-        location = locate.in_archive(path, folder, archives.unpack(path, folder))
-        program = _read(location, known_ops, output_names)
+        program = read_model(locate.in_archive(path, folder, _unpacked(path, folder)))
     except BaseException as error:
         shutil.rmtree(temporary, ignore_errors=True)
         if type(error) is PortError:
@@ -37,9 +47,20 @@ def read(
         raise
     # Variables are read only when they are needed, and again for `compare`.
     remove = weakref.finalize(program, shutil.rmtree, temporary, ignore_errors=True)
-    if not program.variables or not program.variables.by_node:
+    if not program.layers and not (program.variables and program.variables.by_node):
         remove()
     return program
+
+
+def _unpacked(archive: Path, folder: Path) -> list[Path]:
+    """A .keras file is an archive too, so one of those inside is unpacked in turn."""
+    members = archives.unpack(archive, folder)
+    inner = [m for m in members if m.suffix.lower() == ".keras" and archives.is_archive(m)]
+    if len(inner) != 1:
+        return members
+    members.remove(inner[0])
+    packed = inner[0].rename(folder.parent / f"{folder.name}.keras")
+    return members + archives.unpack(packed, inner[0])
 
 
 def _prefix(message: Any, location: locate.Location) -> Path:
@@ -48,7 +69,7 @@ def _prefix(message: Any, location: locate.Location) -> Path:
     return location.graph.parent / "variables" / "variables"
 
 
-def _read(
+def _read_graph(
     location: locate.Location,
     known_ops: Collection[str],
     output_names: Callable[[str], Sequence[str]],

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from .._errors import PortError
+from .keras.hdf5_worker import MAX_EXPANSION, SPARE_BYTES
 
 MAX_UNPACKED_BYTES = 2**34
 MAX_MEMBERS = 20_000
@@ -40,8 +41,8 @@ def _starts_with(pattern: bytes, file: IO[bytes]) -> bool:
 
 
 def is_archive(path: Path) -> bool:
-    """Or a single compressed file. A Keras file is a zip too, and does not count."""
-    if not path.is_file() or path.suffix.lower() == ".keras":
+    """Or a single compressed file. A .keras file is a zip too."""
+    if not path.is_file():
         return False
     with path.open("rb") as file:
         return any(_starts_with(pattern, file) for pattern in (_ZIP, _TAR, *_COMPRESSIONS))
@@ -101,6 +102,7 @@ def _members(archive: Path) -> Iterator[_Member]:
 
 def _zip_members(archive: Path, file: IO[bytes]) -> Iterator[_Member]:
     with zipfile.ZipFile(file) as opened:
+        _check_keras_size(archive, opened)
         for member in opened.infolist():
             kind = stat.S_IFMT(member.external_attr >> 16)
             if member.filename.endswith(("/", "\\")) or kind not in (0, stat.S_IFREG):
@@ -111,6 +113,14 @@ def _zip_members(archive: Path, file: IO[bytes]) -> Iterator[_Member]:
             else:
                 with opened.open(member) as contents:
                     yield member.filename, contents
+
+
+def _check_keras_size(archive: Path, opened: zipfile.ZipFile) -> None:
+    """Weights hardly shrink, so a .keras file that does is refused before it is unpacked."""
+    size = sum(member.file_size for member in opened.infolist())
+    limit = SPARE_BYTES + MAX_EXPANSION * archive.stat().st_size
+    if size > limit and "config.json" in opened.namelist():
+        raise PortError(f"{archive} unpacks to over {MAX_EXPANSION} times its size, the limit")
 
 
 class _Metered:

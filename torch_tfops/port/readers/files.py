@@ -16,7 +16,6 @@ MAX_FILE_BYTES = 2**31  # protobuf's own limit.
 # Fields that TensorFlow writes and the schema leaves out. In other text an unknown one is a typo.
 _UNDECLARED = re.compile(r"\b(experimental_\w+|debug_info|library|\w+_val)\s*:?\s*[{<]")
 
-EXPORT = "load it in Keras, call model.export(folder), and give that folder"
 _ORIGINAL = "give the TensorFlow model that it was converted from"
 _CHECKPOINT = "part of a checkpoint, whose other files are missing or damaged"
 _LITE = f"a TensorFlow Lite (.tflite) model: {_ORIGINAL}"
@@ -24,8 +23,7 @@ _JAVASCRIPT = f"part of a TensorFlow.js model: {_ORIGINAL}"
 # How each kind of file starts.
 _STARTS = {
     rb"version https://git-lfs": "a Git LFS pointer: run `git lfs pull` to get the real file",
-    rb"\x89HDF\r\n": f"a Keras .h5 file: {EXPORT}",
-    rb"PK\x03\x04": f"a .keras file, or an archive inside another: {EXPORT}, or unpack it",
+    rb"PK\x03\x04": "an archive inside another: unpack it first",
     rb"\x1f\x8b\x08|BZh\d1AY&SY|\xfd7zXZ\0": "compressed, and inside an archive: unpack it first",
     rb"\x28\xb5\x2f\xfd": "a zstd archive: unpack it first",
     rb"7z\xbc\xaf\x27\x1c": "a 7z archive: unpack it first",
@@ -36,14 +34,13 @@ _STARTS = {
 # These are tried only on what is no graph, since a graph could match by chance.
 _OTHER_STARTS = {
     rb'\s*\{.*"(modelTopology|weightsManifest|graph-model|layers-model)"': _JAVASCRIPT,
-    rb'\s*\{.*"class_name"': f"a Keras model's JSON, without weights: {EXPORT}",
     rb'\s*(\{|\[\s*\{)\s*"': f"a JSON file, as of a TensorFlow.js model: {_ORIGINAL}",
     rb"model_checkpoint_path:": _CHECKPOINT,
     rb"\x93NUMPY": "a NumPy array, and not a model",
     rb"\x80[\x02-\x05]": "a Python pickle, and not a TensorFlow model",
 }
 _NAMES = {
-    r".*\.(h5|hdf5|keras)": f"a Keras file: {EXPORT}",
+    r".*\.(h5|hdf5|keras)": "named like a Keras file, but is empty, corrupt or something else",
     r"variables\.(index|data-\d+-of-\d+)|keras_metadata\.pb|fingerprint\.pb": (
         "one file of a SavedModel or a checkpoint: give the folder that holds saved_model.pb"
     ),

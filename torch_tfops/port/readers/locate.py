@@ -9,7 +9,7 @@ from google.protobuf import text_format
 
 from .._errors import PortError
 from ..ir import VARIABLES
-from . import files
+from . import files, keras
 from .checkpoint import OBJECT_GRAPH, Checkpoint, is_single_file
 from .schema import CheckpointState, GraphDef
 
@@ -22,11 +22,13 @@ _NAMES_SHOWN = 10
 
 
 class Location(NamedTuple):
-    graph: Path
+    graph: Path  # Or a Keras model.
     variables: Path | None = None  # A checkpoint's prefix, if the path has named one.
 
 
 def locate(path: Path) -> Location:
+    if keras.is_model(path):
+        return Location(path)
     if path.is_dir():
         return _in_folder(path)
     if path.name == "checkpoint" and path.is_file() and (prefix := _latest_checkpoint(path.parent)):
@@ -52,9 +54,7 @@ def variables_beside(meta: Path) -> Path:
 
 
 def in_archive(archive: Path, folder: Path, members: Sequence[Path]) -> Location:
-    """Its SavedModel, or else its frozen graph, or else its checkpoint."""
-    if any(member.name == "model.weights.h5" for member in members):
-        raise PortError(f"{archive} is a .keras file: {files.EXPORT}")
+    """Its SavedModel, or else its frozen graph, or else its checkpoint, or else its Keras model."""
     if len(members) == 1:
         return locate(members[0])
     saved = {member.parent for member in members if member.name in _SAVED_MODELS}
@@ -64,6 +64,7 @@ def in_archive(archive: Path, folder: Path, members: Sequence[Path]) -> Location
         found = found or [m for m in members if m.suffix == suffix and _is_frozen(m)]
     metas = [member for member in members if _META.search(member.name)]
     found = found or list({meta.parent for meta in metas if _prefixes(meta.parent)}) or metas
+    found = found or keras.models_among(members)
     if len(found) > 1:
         names = _listed(path.relative_to(folder) for path in found)
         raise PortError(f"{archive} holds several models. Unpack it, and give one of {names}")
@@ -75,7 +76,10 @@ def in_archive(archive: Path, folder: Path, members: Sequence[Path]) -> Location
         elif member.suffix in (".h5", ".keras", ".tflite") or member.name == "model.json":
             files.read(member)
     names = _listed(member.relative_to(folder) for member in members)
-    raise PortError(f"{archive} holds no SavedModel, frozen graph or checkpoint. It has {names}")
+    raise PortError(
+        f"{archive} holds no SavedModel, frozen graph or checkpoint, and no whole Keras model. "
+        f"It has {names}"
+    )
 
 
 def _listed(paths: Iterable[Path]) -> str:
@@ -103,10 +107,12 @@ def _in_folder(folder: Path) -> Location:
         return Location(saved)
     if prefix := _latest_checkpoint(folder):
         return _of_checkpoint(prefix)
+    if len(models := keras.models_among(sorted(folder.iterdir()))) == 1:
+        return Location(models[0])
     if (folder / "model.json").is_file():
         files.read(folder / "model.json")
     inner = [path.parent for path in folder.glob("*/saved_model.pb")]
-    inner += [*folder.glob("*.pb"), *folder.glob("*.meta")]
+    inner += [*folder.glob("*.pb"), *folder.glob("*.meta"), *folder.glob("*.keras"), *models]
     hint = f" Did you mean one of {_listed(inner)}?" if inner else ""
     raise PortError(
         f"{folder} has no saved_model.pb, so it is not a SavedModel, and it has no numbered "

@@ -12,7 +12,11 @@ from . import (
     _detection,
     _diagonals,
     _eight_bit,
+    _keras_images,
+    _keras_layers,
+    _keras_recurrent,
     _linalg,
+    _penalties,
     _random,
     _scatter,
     _scores,
@@ -66,6 +70,9 @@ from ._elementwise import (
     xlogy,
 )
 from ._inputs import as_input
+from ._keras_images import *  # noqa: F403
+from ._keras_layers import *  # noqa: F403
+from ._keras_recurrent import *  # noqa: F403
 from ._linalg import *  # noqa: F403
 from ._math import argmax, argmin, batch_norm, bias_add, fake_quant, reduce
 from ._module import (
@@ -81,6 +88,7 @@ from ._module import (
     straight_through,
 )
 from ._outputs import channels_first, output
+from ._penalties import *  # noqa: F403
 from ._random import *  # noqa: F403
 from ._scatter import *  # noqa: F403
 from ._scores import *  # noqa: F403
@@ -164,7 +172,12 @@ __all__ += _sequences.__all__
 __all__ += _signals.__all__
 __all__ += _special.__all__
 __all__ += _warps.__all__
+__all__ += _keras_images.__all__
+__all__ += _keras_layers.__all__
+__all__ += _keras_recurrent.__all__
+__all__ += _penalties.__all__
 
 # These branch on their arguments, so `symbolic_trace` of written-out source records them whole.
 for _name in __all__:
-    fx.wrap(_name)
+    if not isinstance(globals()[_name], type):
+        fx.wrap(_name)
