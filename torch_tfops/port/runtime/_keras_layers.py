@@ -13,6 +13,7 @@ __all__ = [
     "masked_batch_norm",
     "only_in_evaluation",
     "random_noise",
+    "row_dropout",
     "shaped_alpha_dropout",
     "shaped_dropout",
     "unfold_steps",
@@ -24,15 +25,17 @@ _SELU_LIMIT = -1.7580993408473766  # What SELU tends to for negative inputs.
 class SuppliedFunction(Module):
     """A user's function in the place of a layer. It takes that layer's weights after its inputs."""
 
+    function: Callable[..., Any]
+
     def __init__(self, function: Callable[..., Any], weights: dict[str, Tensor]) -> None:
         super().__init__()
-        self.__dict__["function"], self.weight_names = function, list(weights)
+        self.function, self.weight_names = function, list(weights)
         for name, tensor in weights.items():
             self.register_parameter(name, Parameter(tensor, tensor.is_floating_point()))
 
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
         weights = [getattr(self, name) for name in self.weight_names]
-        return self.__dict__["function"](*inputs, *weights, **keywords)
+        return self.function(*inputs, *weights, **keywords)
 
 
 def _kept(input: Tensor, rate: float, shape: Sequence[int | None] | None) -> Tensor:
@@ -59,6 +62,15 @@ def shaped_alpha_dropout(
         return input
     scale: float = ((1 - rate) * (1 + rate * _SELU_LIMIT**2)) ** -0.5
     return scale * (input.where(_kept(input, rate, shape), _SELU_LIMIT) - _SELU_LIMIT * rate)
+
+
+def row_dropout(
+    rows: Tensor, indices: Tensor, count: int, rate: float, *, training: bool
+) -> Tensor:
+    """Keras 1's dropout of an embedding: each of the table's rows is dropped wherever it occurs."""
+    if not training:
+        return rows
+    return rows * torch.dropout(rows.new_ones(count, 1), rate, True)[indices.long()]
 
 
 def gaussian_dropout(input: Tensor, rate: float, *, training: bool) -> Tensor:

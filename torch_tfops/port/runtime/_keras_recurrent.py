@@ -49,7 +49,7 @@ def _lstm_step(gates: Sequence[Tensor], c: Tensor, activation: Any, gate: Any) -
 
 
 def _masks(like: Tensor, rate: float, count: int, per_gate: bool) -> list[Tensor]:
-    """One for each gate. They hold for the whole sequence."""
+    """One for each gate."""
     drawn = [F.dropout(torch.ones_like(like), rate) for _ in range(count if per_gate else 1)]
     return drawn if per_gate else drawn * count
 
@@ -62,12 +62,14 @@ def dropout_recurrent(
     *,
     dropout: float,
     recurrent_dropout: float,
-    per_gate: bool,
+    per_gate: bool = False,
+    per_step: bool = False,
     training: bool,
 ) -> Any:
     """Calls an LSTM, a GRU or a SimpleRNN, in training with dropout on its inputs and its state."""
     if training and not (recurrent_dropout or per_gate):  # The fused kernels can do this.
-        sequences, training = sequences * _masks(sequences[:, :1], dropout, 1, False)[0], False
+        (kept,) = _masks(sequences if per_step else sequences[:, :1], dropout, 1, False)
+        sequences, training = sequences * kept, False
     if not training:
         return layer(sequences, initial_state=initial_state, mask=mask)
     cell: Any = layer

@@ -1,5 +1,6 @@
 """Writes a model out as Python source and a weights file."""
 
+import operator
 import os
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 import torch
 from torch import fx
 
+from .. import runtime
 from .._errors import PortError
 from .blocks import find_blocks
 from .flatten import flatten
 from .loops import roll_loops
 from .replace import replace_files
-from .source import write_module
+from .source import Regularizers, write_module
 
 
 def write_source(
@@ -35,7 +37,7 @@ def write_source(
     classes = [*find_blocks(whole), whole]
     for definition in classes:
         roll_loops(definition, over_layers=definition is whole)
-    source, state = write_module(classes, ties)
+    source, state = write_module(classes, ties, _regularizers(model))
     source_path.parent.mkdir(parents=True, exist_ok=True)
     replace_files(
         {
@@ -43,6 +45,15 @@ def write_source(
             source_path: lambda file: file.write(source.encode()),
         }
     )
+
+
+def _regularizers(model: Any) -> Regularizers | None:
+    factors = getattr(model, "_penalties", {})
+    unknown = getattr(model, "_unknown_penalties", ())
+    if factors or unknown or any(type(m) is runtime.ActivityPenalty for m in model.modules()):
+        by_weight = {id(operator.attrgetter(key)(model)): pair for key, pair in factors.items()}
+        return Regularizers(by_weight, unknown)
+    return None
 
 
 def _uncompiled(model: Any) -> fx.GraphModule:

@@ -70,7 +70,7 @@ class Expressions:
     def importable(self, function: Any) -> str:
         if isinstance(function, Definition):
             return function.name
-        name = function.__name__
+        name = getattr(function, "__name__", repr(function))
         for alias, (module, statement) in _MODULES.items():
             if vars(module).get(name) is function:
                 self.imports.add(statement)

@@ -18,6 +18,7 @@ from .._errors import PortError
 from .._names import OWNER
 from .members import describe_layer, describe_tensor, held_tensor
 from .steps import Code, Definition, Flow, Member, Part, Step
+from .tracing import is_public, trace
 
 # Functions by Keras's names, under which a layer calls the same ones.
 ACTIVATIONS: dict[Any, str] = {
@@ -58,14 +59,34 @@ class _Flattener:
             for child in module._modules.values():
                 value = self.call(child, [value], {}, scope)  # type: ignore[arg-type]
             return value
-        if module not in self._layers:
-            self._layers[module] = describe_layer(module, path, self._paths)
-        step = Step("layer", None, (self._layers[module], *args), kwargs, label, scope)
+        if not is_public(module):
+            return self._users_own(module, args, kwargs, scope, label)
+        step = Step("layer", None, (self._member(module), *args), kwargs, label, scope)
         step.has_effect = not isinstance(module, Layer) or isinstance(module, nn.ExtractGlimpse)
         self.steps.append(step)
         return step
 
-    def _inline(self, module: fx.GraphModule, args: Sequence[Any], scope: str) -> Any:
+    def _member(self, module: Module) -> Member:
+        if module not in self._layers:
+            self._layers[module] = describe_layer(module, self._paths[module], self._paths)
+        return self._layers[module]
+
+    def _users_own(self, module: Module, args: Any, kwargs: Any, scope: str, label: str) -> Any:
+        """Its calls take its place. A function that cannot be followed is imported."""
+        path = self._paths[module]
+        if not isinstance(traced := trace(module, args, kwargs), str):
+            self._paths[traced] = path
+            return self._inline(traced, [traced.tensors], scope)
+        if not isinstance(module, runtime.SuppliedFunction) or module.weight_names:
+            raise PortError(
+                f"{path} is a {type(module).__name__}, which cannot be written out: {traced}. "
+                "Write the model without it, and then put yours into the source."
+            )
+        step = Step("function", module.function, tuple(args), kwargs, label, scope, has_effect=True)
+        self.steps.append(step)
+        return step
+
+    def _inline(self, module: Any, args: Sequence[Any], scope: str) -> Any:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), args, strict=True))
 
         def value_of(node: fx.Node) -> Any:
@@ -88,6 +109,8 @@ class _Flattener:
                 values[node] = self._flow(target.__name__, inputs, scope)
             elif target is operator.getitem and getattr(node.args[0], "target", None) in _FLOWS:
                 values[node] = inputs[0][inputs[1]]
+            elif target is operator.getitem and isinstance(inputs[0], list | tuple):
+                values[node] = inputs[0][inputs[1]]
             elif target is runtime.call_in_mode:
                 if not isinstance(inputs[0], nn.BatchNormalization):
                     raise PortError(
@@ -98,6 +121,8 @@ class _Flattener:
             elif target is getattr and isinstance(inputs[0], Code):
                 values[node] = Code(f"{inputs[0].text}.{inputs[1]}")
             elif node.op != "placeholder":
+                if target is runtime.dropout_recurrent:
+                    inputs = self._member(inputs[0]), *inputs[1:]
                 step = Step("method" if node.op == "call_method" else "function", target)
                 step.args, step.kwargs, step.label, step.scope = inputs, keywords, label, scope
                 step.has_effect = not node.users or _has_effect(target)

@@ -9,6 +9,7 @@ from torch.nn import Module, Parameter
 
 from ... import nn
 from ...nn._layer import Layer
+from .. import runtime
 from .._errors import PortError
 from .._layers import Ported
 from ..ir.types import as_number
@@ -105,7 +106,7 @@ def describe_layer(module: Module, path: str, paths: dict[Module, str]) -> Membe
 
 def _constructor(module: Module, path: str) -> tuple[type, dict[str, Any]]:
     name = type(module).__name__
-    cls = getattr(nn if isinstance(module, Layer) else torch.nn, name, None)
+    cls = getattr(nn if isinstance(module, Layer) else torch.nn, name, getattr(runtime, name, None))
     if cls is None or not (type(module) is cls or isinstance(module, Ported)):
         raise PortError(
             f"{path} is a {name}, and only the layers of torch.nn and torch_tfops.nn can be "

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,8 +26,15 @@ _STARTS = {"moving_mean": "zeros", "moving_variance": "ones", "kept": "empty"}
 _POSITIONAL = 3  # The most arguments of a block that go without their names.
 
 
+class Regularizers(NamedTuple):
+    factors: Mapping[int, tuple[float, float]]  # By each weight's ``id``.
+    unknown: Sequence[str]
+
+
 def write_module(
-    classes: Sequence[Definition], ties: Sequence[tuple[Part, Part]]
+    classes: Sequence[Definition],
+    ties: Sequence[tuple[Part, Part]],
+    regularizers: Regularizers | None,
 ) -> tuple[str, dict[str, Tensor]]:
     """The last class is the model."""
     *blocks, whole = classes
@@ -35,10 +42,11 @@ def write_module(
     writer = _Writer()
     lines = [line for block in blocks for line in writer.block(block)]
     lines += writer.model(whole, ties)
+    state = [item for member, name in whole.names.items() for item in _state(member, name)]
+    lines += writer.regularization_loss(regularizers, state) if regularizers else ()
     header = _HEADER.format(imports=_grouped(writer.imports))
     source = header + "".join(f"{piece}\n" for line in lines for piece in wrapped(line))
     copies: dict[int, Tensor] = {}  # Tied weights are stored once.
-    state = (item for member, name in whole.names.items() for item in _state(member, name))
     return source, {key: copies.setdefault(id(t), t.detach().cpu()) for key, t in state}
 
 
@@ -96,6 +104,19 @@ class _Writer:
             last += ["else:", f"    {name(runtime.load_constants)}(self, WEIGHTS)"]
         first = ['"""With ``weights=None`` all that can be learned starts afresh."""']
         return self._class(whole, ["weights=WEIGHTS"], first, [*last, "self.eval()"])
+
+    def regularization_loss(
+        self, regularizers: Regularizers, state: Sequence[tuple[str, Tensor]]
+    ) -> Iterator[str]:
+        text, factors = self._expressions.text, dict(regularizers.factors)
+        yield from ("", "    def regularization_loss(self):", "        factors = {  # L1 and L2")
+        for key, tensor in state:
+            if pair := factors.pop(id(tensor), None):
+                yield f"            {text(key)}: {text(pair)},"
+        yield "        }"
+        unknown = f", {text(list(regularizers.unknown))}" if regularizers.unknown else ""
+        function = self._expressions.importable(runtime.regularization_loss)
+        yield f"        return {function}(self, factors{unknown})"
 
     def _class(
         self, definition: Definition, parameters: list[str], first: list[str], last: list[str]

@@ -174,6 +174,8 @@ def _add_chain(
         given = model.add(Layer("InputLayer", f"{first.name}_input", config, {}), [])
         model.inputs.append((given.layer, given))
     for layer in layers:
+        if "name" not in layer.config and layer.name in model.layers:  # As an old Sequential is.
+            layer.name += f"_{len(model.layers)}"
         if (known := model.layers.get(layer.name)) and known.config == layer.config:
             model.nodes[layer.name].append(Node([given], {}))
             given = Reference(layer.name, len(model.nodes[layer.name]) - 1, 0)

@@ -90,9 +90,10 @@ class Walk:
                 self.parts.unknown_penalties[f"{layer.name} (model.add_loss)"] = None
 
         def given(reference: Reference) -> Symbol:
-            return results[reference.layer, reference.call][reference.index]
+            symbol = results[reference.layer, reference.call][reference.index]
+            return symbol.masked(None) if symbol in self.parts.unmasked else symbol
 
-        for name, number in _in_order(model):
+        for name, number in _by_depth(model):
             layer, node = model.layers[name], Node(*replaced(model.nodes[name][number], given))
             count = max(self._known[layer]) + 1
             outputs = self._call(layer.same_as or layer, node, place, training, count=count)
@@ -218,6 +219,17 @@ def _stated_shape(layer: Layer) -> Shape | None:
 def _described(structure: Any) -> str:
     shapes = (symbol.value.shape for symbol in symbols_in(tuple(structure))[:20])
     return ", ".join("?" if s is None else str(tuple(map(declared, s))) for s in shapes)
+
+
+def _by_depth(model: Model) -> list[_Key]:
+    """In the order in which Keras makes the calls: the farthest from the outputs first."""
+    calls, depths, of_layers = list(_in_order(model)), dict[_Key, int](), dict[str, int]()
+    for key in reversed(calls):
+        depth = of_layers[key[0]] = depths[key] = max(depths.get(key, 0), of_layers.get(key[0], 0))
+        for needed in references_in(tuple(model.nodes[key[0]][key[1]])):
+            earlier = needed.layer, needed.call
+            depths[earlier] = max(depth + 1, depths.get(earlier, 0))
+    return sorted(filter({*calls}.__contains__, depths), key=lambda key: -depths[key])
 
 
 def _in_order(model: Model) -> Iterator[_Key]:

@@ -49,6 +49,7 @@ class Parts:
     weights: dict[str, Symbol] = field(default_factory=dict)  # By their scoped names.
     # What is called in the place of a cell, or as a layer's activation. Each call gets the same.
     stand_ins: dict[Layer, Layer] = field(default_factory=dict)
+    unmasked: set[Symbol] = field(default_factory=set)  # A layer has taken their masks away.
     penalties: dict[str, Penalty] = field(default_factory=dict)
     unknown_penalties: dict[str, None] = field(default_factory=dict)
 

@@ -12,7 +12,7 @@ _LARGEST = 2**31 - 1
 _IDLE = re.compile(
     r"name|trainable|dtype|autocast|dynamic|seed|rng_type|force_generator|unroll|use_cudnn|weights"
     r"|(batch_)?input_shape|input_(dim|length|dtype)|batch_size|unit_forget_bias|lora_(rank|alpha)"
-    r"|(\w+_)?(init|initializer|constraint|regularizer)|bounding_box_format"
+    r"|(\w+_)?(init|initializer|constraint|regularizer)|bounding_box_format|rank"
 )
 
 

@@ -12,6 +12,8 @@ _CLASSES = {
     r"(Sync)?BatchNormalization(V\d)?": "BatchNormalization",
     r"Unified(LSTM|GRU)": r"\1",
     r"TimeDistributedDense": "Dense",
+    r"Custom>(CustomScaleLayer)": r"\1",
+    r"Pipeline": "Sequential",
     r"Model": "Functional",
 }
 _KEYS = {

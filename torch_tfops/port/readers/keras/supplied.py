@@ -3,6 +3,7 @@
 import collections
 import copy
 import inspect
+import keyword
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -102,6 +103,8 @@ def _arguments(call: Call, function: Callable[..., Any], weights: int) -> tuple[
     offered = {"mask": symbols_in(args)[0].mask, **(stated or {}), **keywords}
     offered["training"] = call.training
     needed = {name: v for name, v in keywords.items() if name != "mask" and symbols_in(v)}
+    if not all(name.isidentifier() and not keyword.iskeyword(name) for name in needed):
+        raise ValueError(f"it is called with the keywords {list(needed)}")  # They become code.
     keywords = needed | _accepted(function, offered)
     required = [
         parameter

@@ -11,9 +11,10 @@ from .config import Version
 from .hdf5 import Group
 
 _STATISTIC = re.compile(r"(moving|running)_(mean|var|std)[^/]*$")
+_SEED = re.compile(r"StateVar|Variable|seed_generator")  # Some versions save a generator's state.
 _GATES = {"LSTM": 4, "GRU": 3, "ConvLSTM2D": 4}
 # Where a .keras file has a model's layers, and the parts of a layer in the order of their weights.
-_CONTAINERS = ("layers", "_layer_checkpoint_dependencies")
+_CONTAINERS = ("layers", "_layer_checkpoint_dependencies", "_pipeline_layers")
 _PARTS = ("cell", "query_dense", "key_dense", "value_dense", "output_dense")
 
 
@@ -84,7 +85,9 @@ def _listed(group: Group, layer: str) -> Iterator[Weight]:
     for name in group.names("weight_names") or ():
         if (tensor := group.array(name)) is None:
             raise PortError(f"the weight {name!r} of {layer!r} is missing: the file is corrupt")
-        yield Weight(name, tensor)
+        is_seed = _SEED.search(name) and not tensor.is_floating_point() and tensor.numel() <= 3
+        if not is_seed:
+            yield Weight(name, tensor)
 
 
 def _share_out(layer: Layer, weights: Sequence[Weight], version: Version) -> None:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from .....nn._keras import ACTIVATIONS
 from .... import runtime
+from ....ir import DType
 from ....ir.declared import DeclaredModule, same_shape
 from ..architecture import Node, parse_layer
 from ..calls import Call, layer
@@ -36,6 +37,11 @@ def clip(x: Symbol, low: Any, high: Any) -> Symbol:
     return x.ops.add("ClipByValue", *x.ops.promoted(x, low, high))
 
 
+def _gated(x: Symbol) -> Symbol:
+    values, gates = x.ops.several("Split", 2, -1, x, num_split=2, T=DType.of(x.dtype))
+    return values * gates.apply("Sigmoid")
+
+
 FUNCTIONS: dict[str, Callable[[Symbol], Symbol]] = {
     **{
         kind.lower(): _op(kind)
@@ -44,6 +50,7 @@ FUNCTIONS: dict[str, Callable[[Symbol], Symbol]] = {
     "celu": _torch(F.celu),
     "exponential": _op("Exp"),
     "gelu": _torch(F.gelu),
+    "glu": _gated,
     "hard_shrink": _torch(torch.hardshrink),
     "hard_silu": _torch(F.hardswish),
     "hard_tanh": lambda x: clip(x, -1, 1),
@@ -56,6 +63,8 @@ FUNCTIONS: dict[str, Callable[[Symbol], Symbol]] = {
     "mish": _torch(F.mish),
     "silu": _torch(F.silu),
     "soft_shrink": _torch(F.softshrink),
+    "sparse_plus": lambda x: clip(x + 1, 0, 2).apply("Square") / 4 + (x - 1).apply("Relu"),
+    "sparse_sigmoid": lambda x: clip((x + 1) * 0.5, 0, 1),
     "squareplus": lambda x: (x + (x * x + 4).apply("Sqrt")) * 0.5,
     "tanh": _op("Tanh"),
     "tanh_shrink": _torch(F.tanhshrink),

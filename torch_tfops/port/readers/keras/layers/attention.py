@@ -93,6 +93,8 @@ def multi_head_attention(call: Call) -> Any:
     )
 
     if call.layer.kind == "MultiHeadAttention":
+        if call.version.numbers >= (3, 16):  # Layers that run later find these without masks.
+            call.parts.unmasked.update(inputs.values())
         heads = shared_heads = call.integer("num_heads")
         depth, last = call.integer("key_dim"), "attention_output"
         value_depth = call.integer("value_dim", depth)

@@ -3,6 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
+import torch.nn.functional as F
 from torch import Tensor
 
 import torch_tfops as tfops
@@ -255,6 +256,14 @@ def pooling(call: Call) -> Symbol:
         padding=window.padding,
         data_format=window.data_format,
     )
+
+
+@layer("AdaptiveMaxPooling#D", "AdaptiveAveragePooling#D")
+def adaptive_pooling(call: Call) -> Symbol:
+    rank, axis = spatial_rank(call), 1 if call.channels_first else -1
+    size, kind = call.integers("output_size", rank), "max" if "Max" in call.layer.kind else "avg"
+    function, x = getattr(F, f"adaptive_{kind}_pool{rank}d"), call.input.real().moveaxis(axis, 1)
+    return call.ops.call(function, x, size, shapes=lambda s: [*s[:2], *size]).moveaxis(1, axis)
 
 
 @layer("GlobalMaxPooling#D", "GlobalAveragePooling#D")

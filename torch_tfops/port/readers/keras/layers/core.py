@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .... import runtime
 from ....ir import Shape
 from ....ir.sizes import require
 from ..calls import Call, layer
@@ -57,14 +58,15 @@ def einsum_dense(call: Call) -> Symbol:
 @layer("Embedding", mask="own")
 def embedding(call: Call) -> Symbol:
     call.arguments.ignore("mask")
-    if call.number("dropout", 0):
-        raise NotImplementedError("Keras 1's dropout of whole rows is not implemented")
+    call.ignore("sparse")  # It is about how the result is stored.
     indices = call.input.to(torch.int64) if call.input.dtype.is_floating_point else call.input
     sizes = {key: call.integer(key) for key in ("input_dim", "output_dim")}
     table = call.weight("embeddings", list(sizes.values()))
     arguments: dict[str, Any] = sizes
     shapes = lambda shape, _: [*shape, sizes["output_dim"]]  # noqa: E731
     rows = call.layer_of("Embedding", indices, {"embeddings": table}, shapes, **arguments)
+    if rate := call.share("dropout", 0):
+        rows = call.in_training(runtime.row_dropout, rows, indices, sizes["input_dim"], rate)
     return rows.masked(call.ops.binary("NotEqual", indices, 0) if call.flag("mask_zero") else None)
 
 

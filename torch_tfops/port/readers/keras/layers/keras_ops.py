@@ -89,7 +89,7 @@ def _cumsum(ops: Ops, x: Symbol, axis: int) -> Any:
 
 
 def _round(ops: Ops, x: Symbol, decimals: int = 0) -> Symbol:
-    return (x * 10**decimals).apply("Round") / 10**decimals if decimals else x.apply("Round")
+    return (x * 10.0**decimals).apply("Round") / 10.0**decimals if decimals else x.apply("Round")
 
 
 _OWN: dict[str, Function] = {
@@ -137,6 +137,7 @@ def keras_op(call: Call) -> Builder | None:
 
 def _call(build: Function, call: Call) -> Any:
     given = {**call.entries, **call.arguments.entries}
+    given = {key: value for key, value in given.items() if value or key not in ("sparse", "ragged")}
     call.ignore(*call.entries)
     call.arguments.ignore(*call.arguments.entries)
     return applied(call, build, call.args, {_KEYWORDS.get(k, k): v for k, v in given.items()})

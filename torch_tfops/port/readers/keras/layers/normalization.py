@@ -70,7 +70,6 @@ def batch_normalization(call: Call) -> Symbol:
     options: dict[str, Any] = {"epsilon": call.number("epsilon", 1e-3)}
     options["momentum"] = call.share("momentum", 0.99)
 
-    # Only tf.keras has always kept a frozen one in inference mode.
     training = call.training if call.place.trainable else False
     if call.choice("mode", 0, 2) == 2 or training:
         if not any(weights.values()):

@@ -1,6 +1,7 @@
 """Recurrent layers, and the wrappers around layers."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from ..... import nn
 from .... import runtime
 from ....ir import Shape
-from ....ir.declared import DeclaredCall, DeclaredModule
+from ....ir.declared import DeclaredCall, DeclaredModule, same_shape
 from ....ir.shapes import of_rank
 from ....ir.sizes import require
 from ..architecture import Layer, Node
@@ -63,8 +64,8 @@ def _stateful(call: Call, x: Symbol, shape: Sequence[Any], count: int) -> list[S
     sizes = [x.declared_size(0), *shape]
     if None in sizes:
         raise NotImplementedError("it is stateful, but the size of its batch is not declared")
-    if functools.reduce(int.__mul__, sizes) > 2**28:
-        raise ValueError(f"its state of shape {sizes} is over the limit of 1 GiB")
+    if math.prod(sizes) > 2**26:
+        raise ValueError(f"its state of shape {sizes} is over the limit of 256 MiB")
     return [
         call.variable(f"state_{i}", torch.zeros(sizes, device="cpu"), False) for i in range(count)
     ]
@@ -132,7 +133,7 @@ def recurrent(call: Call) -> Any:
         keywords={name: value for name, value in keywords.items() if value},
         results=1 + count if options["return_state"] else None,
         roles=list(weights),
-        through=_with_dropout(call, gates),
+        through=_with_dropout(call, gates, options),
     )
     results = call.ops.declare(declared, list(weights.values()))
     if is_time_major and options["return_sequences"]:
@@ -140,16 +141,23 @@ def recurrent(call: Call) -> Any:
     return _finished(call, results, held, mask)
 
 
-def _with_dropout(call: Call, gates: int) -> DeclaredCall | None:
-    keywords = _dropouts(call)
-    # Keras 2 falls back on the first implementation for recurrent dropout.
-    is_first = call.integer("implementation", 2, 0) < 2 or keywords["recurrent_dropout"] > 0
+def _with_dropout(call: Call, gates: int, options: dict[str, Any]) -> DeclaredCall | None:
+    keywords, implementation = _dropouts(call), call.integer("implementation", 2, 0)
     if not any(keywords.values()) or call.training is False:
         return None
-    keywords |= {"per_gate": is_first and gates > 1} | ({"training": True} if call.training else {})
-    function = runtime.dropout_recurrent
+    usual = {"activation": "tanh", "recurrent_activation": "sigmoid", "bias": True}
+    suits_cudnn = usual.items() <= options.items() and options.get("reset_after", True)
+    suits_cudnn &= not (keywords["recurrent_dropout"] or call.flag("unroll"))
+    if suits_cudnn and call.version.major == 2 and not call.version.is_standalone:
+        keywords["per_step"] = True
+    elif gates > 1 and (implementation < 2 or keywords["recurrent_dropout"]):
+        keywords["per_gate"] = True
     return DeclaredCall(
-        name="", shapes=tuple, function=function, keywords=keywords, follows_mode=not call.training
+        name="dropout_recurrent",
+        function=runtime.dropout_recurrent,
+        shapes=same_shape,
+        keywords=keywords | ({"training": True} if call.training else {}),
+        follows_mode=not call.training,
     )
 
 

@@ -22,10 +22,10 @@ def _flattened(shape: Any) -> Shape:
 
 @layer("Flatten")
 def flatten(call: Call) -> Symbol:
-    x = call.input
-    if len(x.value.shape or "??") < 2:
+    x, is_planar = call.input, call.channels_first
+    if x.value.shape is not None and x.rank == 1:
         return x.unsqueeze(1)
-    x = x.moveaxis(1, -1) if call.channels_first else x
+    x = x.moveaxis(1, -1) if is_planar else x
     shapes = lambda shape: _flattened(shape or of_rank(None, 2))  # noqa: E731
     return call.ops.call(torch.flatten, x, start_dim=1, shapes=shapes)
 
