@@ -15,6 +15,7 @@ from torch_tfops.port.readers.keras.calls import LAYERS
 
 FIRST = {"data_format": "channels_first"}
 IDS = np.array([[3, 1, 4, 0, 0], [0, 2, 0, 5, 6], [1, 2, 3, 4, 5]], "int32")
+OTHER_IDS = IDS[::-1].copy()
 
 
 def core(K, L, signal=(3, 6, 4), rows=(3, 5), ids=IDS):
@@ -192,7 +193,7 @@ def attention(K, L, query=(2, 4, 6), value=(2, 5, 6), image=(2, 3, 4, 5)):
         yield L.GroupQueryAttention(3, 4, 2)(query, value)
 
 
-def masks(K, L, ids=IDS, others=IDS[::-1].copy(), plain=(3, 5, 4)):
+def masks(K, L, ids=IDS, others=OTHER_IDS, plain=(3, 5, 4)):
     x, y = (L.Embedding(7, 4, mask_zero=True)(each) for each in (ids, others))
     pooled = L.GlobalAveragePooling1D()
     yield from (pooled(x), L.LSTM(2)(L.Dropout(0.0)(L.Dense(3)(x))))

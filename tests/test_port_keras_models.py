@@ -131,7 +131,8 @@ def test_nested_models_and_shared_layers(format, tmp_path):
     check_source(ported, tmp_path, inputs)
     with pytest.raises(port.PortError, match="'shared' has 3 outputs"):
         port.load(path, outputs="shared")
-    assert port.compare(path, dict(zip(ported.input_names, inputs, strict=True))).tensors_compared
+    result = port.compare(path, dict(zip(ported.input_names, inputs, strict=True)))
+    assert (result.first_difference, result.tensors_compared >= 18) == (None, True)
 
 
 def test_renamed_layers_in_a_nested_model_go_by_their_order(tmp_path):

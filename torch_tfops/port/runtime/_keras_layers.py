@@ -115,4 +115,4 @@ def masked_batch_norm(
 
 def unfold_steps(input: Tensor, like: Tensor) -> Tensor:
     """Splits the first axis into the batch and the steps that ``like`` has."""
-    return input.unflatten(0, like.shape[:2])
+    return torch.unflatten(input, 0, like.shape[:2])

@@ -107,9 +107,7 @@ class _Flattener:
                 )
             elif target in _FLOWS:
                 values[node] = self._flow(target.__name__, inputs, scope)
-            elif target is operator.getitem and getattr(node.args[0], "target", None) in _FLOWS:
-                values[node] = inputs[0][inputs[1]]
-            elif target is operator.getitem and isinstance(inputs[0], list | tuple):
+            elif target is operator.getitem and _is_listed(node, inputs[0]):
                 values[node] = inputs[0][inputs[1]]
             elif target is runtime.call_in_mode:
                 if not isinstance(inputs[0], nn.BatchNormalization):
@@ -202,6 +200,13 @@ class _Flattener:
             if step.kind == "layer" and calls[step.args[0]] > 1:
                 step.has_effect |= any(type(t) is Tensor for t in step.args[0].state.values())
         return ties
+
+
+def _is_listed(item: fx.Node, whole: Any) -> bool:
+    """Whether it is taken from a list of steps: a flow's results, or a traced module's tensors."""
+    source: Any = item.args[0]
+    is_node = isinstance(source, fx.Node)
+    return is_node and (source.target in _FLOWS or isinstance(whole, list | tuple))
 
 
 def _has_effect(target: Any) -> bool:

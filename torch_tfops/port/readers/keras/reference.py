@@ -19,6 +19,8 @@ from ...ir.program import Given
 from .architecture import Layer, input_shape, is_from_keras
 from .files import Contents, is_unzipped
 
+_ONLY_LAYERS = "compare can cut a Keras model only between layers, and {!r} is inside one"
+
 
 def run(
     contents: Contents,
@@ -39,7 +41,7 @@ def run(
     arrays = {value: _array(array) for value, (array, _) in given.items()}
     found: dict[Value, Tensor] = {}
     for name, layer in _layers(model, ""):
-        if len(values := by_layer.get(name, ())) and not hasattr(layer, "layers"):
+        if (values := by_layer.get(name)) and not hasattr(layer, "layers"):
             _watch(layer, values, arrays, found)
     batch, inputs = len(next(iter(arrays.values()), "1")), []
     for _, end in top.model.inputs:
@@ -49,15 +51,20 @@ def run(
                 raise PortError(f"compare needs a value for {end.layer!r}, whose shape is open")
             array = numpy.zeros([batch, *shape[1:]], "float32")
         inputs.append(array)
+        found[by_layer[end.layer][0]] = _tensor(array)
     structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
     packed = (
         dict(zip(sorted(structure), inputs, strict=True)) if isinstance(structure, dict) else None
     )
-    results = model(packed or (inputs[0] if len(inputs) == 1 else inputs), training=False)
-    for (_, end), result in zip(top.model.outputs, _flat(results), strict=True):
-        if len(values := by_layer[end.layer]) == 1:  # An op's, as well as a layer's.
-            found.setdefault(values[0], _tensor(result))
-    return {value: found[value] for value in wanted if value in found}
+    model(packed or (inputs[0] if len(inputs) == 1 else inputs), training=False)
+    if unreached := [value.name for value in given if value not in found]:
+        raise PortError(_ONLY_LAYERS.format(unreached[0]))
+    return _Found((value, found[value]) for value in wanted if value in found)
+
+
+class _Found(dict[Value, Tensor]):
+    def __missing__(self, value: Value) -> Tensor:
+        raise PortError(_ONLY_LAYERS.format(value.name))
 
 
 def _code_in(config: Any) -> Iterator[str]:
@@ -122,15 +129,12 @@ def _watch(
     given: Mapping[Value, Any],
     found: dict[Value, Tensor],
 ) -> None:
-    inner = layer.call
+    inner, remaining = layer.call, iter(values)  # They are in the order of Keras's calls.
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        results = inner(*args, **kwargs)
-        # Keras may make a shared layer's calls in another order, so only a lone call is known.
-        if len(flat := _flat(results)) != len(values):
-            return results
-        for index, value in enumerate(values):
-            if value in given:
+        flat = _flat(results := inner(*args, **kwargs))
+        for index, value in zip(range(len(flat)), remaining, strict=False):
+            if value in given:  # The sum makes a tensor of it.
                 flat[index] = flat[index][:1] * 0 + given[value]
             found[value] = _tensor(flat[index])
         return flat if isinstance(results, list | tuple) else flat[0]

@@ -103,12 +103,15 @@ def _plain(
 ) -> Symbol:
     depth, count = kernel.shape[-2:]
     depths: dict[str, Any] = {"in_channels": sizes.multiply(depth, groups), "out_channels": count}
+    arguments = depths | window.arguments() | more
     return call.layer_of(
         f"Conv{len(window.size)}D",
         x,
         {"filter": kernel, "bias": bias},
         functools.partial(window.shapes, *depths.values()),
-        **depths | window.arguments() | {"groups": groups, "bias": bool(bias)} | more,
+        groups=groups,
+        bias=bool(bias),
+        **arguments,
     )
 
 
@@ -141,7 +144,9 @@ def _depthwise(call: Call, window: Window, kernel: Symbol, bias: Any, **more: An
         x,
         {"filter": kernel, "bias": bias},
         functools.partial(window.shapes, depth, sizes.multiply(depth, multiplier)),  # type: ignore[arg-type]
-        **{"in_channels": depth, "depth_multiplier": multiplier, "bias": bool(bias)},
+        in_channels=depth,
+        depth_multiplier=multiplier,
+        bias=bool(bias),
         **window.arguments() | more,
     )
 
@@ -218,8 +223,8 @@ def transposed(call: Call) -> Symbol:
         raise NotImplementedError(f"output_shape={stated} is not implemented")
     if rank == 1:
         return activated(call, _transposed_1d(x, window, kernel, bias, extra))
-    arguments = {"in_channels": array.shape[-1], "out_channels": count, "bias": bool(bias)}
-    arguments |= window.arguments() | ({} if extra is None else {"output_padding": extra})
+    arguments = window.arguments() | ({} if extra is None else {"output_padding": extra})
+    arguments |= {"in_channels": array.shape[-1], "out_channels": count, "bias": bool(bias)}
     weights = {"filter": kernel, "bias": bias}
     make = functools.partial(
         call.layer_of, f"Conv{rank}DTranspose", x, weights, shapes, **arguments

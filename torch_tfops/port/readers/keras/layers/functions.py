@@ -65,8 +65,8 @@ def _all_axes(x: Symbol, axis: Any) -> Any:
 
 
 def _reduce(kind: str, ops: Ops, x: Any, axis: Any = None, keepdims: Any = False) -> Symbol:
-    x = ops.symbol(x)
-    return x.reduce(kind, _all_axes(x, axis), bool(keepdims))  # type: ignore[no-any-return]
+    input = ops.symbol(x)
+    return input.reduce(kind, _all_axes(input, axis), bool(keepdims))
 
 
 FUNCTIONS |= {name: functools.partial(_activation, name) for name in ACTIVATIONS}

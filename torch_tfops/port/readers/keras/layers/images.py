@@ -52,7 +52,7 @@ def _pair(call: Call, key: str) -> tuple[float, float]:
 
 
 @layer("Rescaling", mask="own")
-def rescaling(call: Call) -> Symbol:
+def rescaling(call: Call) -> Any:
     x, scale, offset, mask = call.input.real(), call.get("scale"), call.get("offset", 0), call.mask
     x = x * scale + offset if offset else x * scale
     return x.masked(mask if call.version.major > 2 else None)

@@ -61,7 +61,7 @@ def _from_cudnn(arrays: list[Tensor], gates: int) -> list[Tensor]:
 def _stateful(call: Call, x: Symbol, shape: Sequence[Any], count: int) -> list[Symbol]:
     if not call.flag("stateful"):
         return []
-    sizes = [x.declared_size(0), *shape]
+    sizes: list[Any] = [x.declared_size(0), *shape]
     if None in sizes:
         raise NotImplementedError("it is stateful, but the size of its batch is not declared")
     if math.prod(sizes) > 2**26:
@@ -175,7 +175,7 @@ def rnn(call: Call) -> Any:
     call.ignore("cell")
     (x, states, mask), (cell,) = _inputs(call), call.layer.parts
     flags = {name: call.flag(name) for name in (*_FLAGS, "stateful", "time_major")}
-    cells, last_states = cell.parts if cell.kind == "StackedRNNCells" else [cell], []
+    cells, last_states = cell.parts if cell.kind == "StackedRNNCells" else [cell], list[Symbol]()
     for index, each in enumerate(cells):
         own = flags | {"return_state": True, "go_backwards": flags["go_backwards"] and not index}
         own["return_sequences"] |= each is not cells[-1]
@@ -240,7 +240,7 @@ def conv_lstm(call: Call) -> Any:
 @layer("Bidirectional", mask="own")
 def bidirectional(call: Call) -> Any:
     call.ignore("layer", "backward_layer")
-    (x, states, mask), outputs, last_states = _inputs(call), [], []
+    (x, states, mask), outputs, last_states = _inputs(call), list[Symbol](), list[Symbol]()
     halves = states[: len(states) // 2], states[len(states) // 2 :]
     for (name, inner), half in zip(call.layer.inner.items(), halves, strict=True):
         keeps_steps = bool(inner.config.get("return_sequences"))
