@@ -12,6 +12,7 @@ from keras_files import FORMATS, assert_close, check, check_source, randomize, s
 
 from torch_tfops import port
 from torch_tfops.port.readers.keras.calls import LAYERS
+from torch_tfops.port.readers.keras.layers.images import not_in_evaluation
 
 FIRST = {"data_format": "channels_first"}
 IDS = np.array([[3, 1, 4, 0, 0], [0, 2, 0, 5, 6], [1, 2, 3, 4, 5]], "int32")
@@ -282,10 +283,16 @@ def build(family, K):
 
 
 @pytest.mark.parametrize(
-    "format",
-    ["3.keras", "2.h5", *(pytest.param(f, marks=pytest.mark.long) for f in ("3.h5", "2.keras"))],
+    ("family", "format"),
+    [
+        pytest.param(
+            family, format, marks=[] if format in ("3.keras", "2.h5") else pytest.mark.long
+        )
+        for family in FAMILIES
+        for format in FORMATS
+        if (family, format) != (images, "3.h5")  # Keras cannot write that.
+    ],
 )
-@pytest.mark.parametrize("family", FAMILIES)
 def test_layers_match_keras(family, format, tmp_path):
     model, inputs = build(family, FORMATS[format])
     ported = port.load(save(model, tmp_path, format))
@@ -302,7 +309,7 @@ def test_the_families_have_every_layer_that_keras_has():
     known = {
         name for name in LAYERS if hasattr(keras.layers, name) or hasattr(tf_keras.layers, name)
     }
-    untrained = {name for name in known if LAYERS[name].build.__name__ == "not_in_evaluation"}
+    untrained = {name for name in known if LAYERS[name].build is not_in_evaluation}
     assert known - tested - untrained == elsewhere
 
 
@@ -310,7 +317,7 @@ def test_augmentations_that_are_not_ported_do_nothing_in_evaluation(tmp_path):
     x, L = keras.Input((8, 8, 3)), keras.layers
     needs = {"RandomHue": [0.2], "RandomSaturation": [0.2], "RandomSharpness": [0.2]}
     needs |= {"RandomPosterization": [3], "RandomColorDegeneration": [0.2]}
-    names = [name for name, found in LAYERS.items() if found.build.__name__ == "not_in_evaluation"]
+    names = [name for name, found in LAYERS.items() if found.build is not_in_evaluation]
     model = keras.Model(x, [getattr(L, name)(*needs.get(name, ()))(x) for name in names])
     check(model, port.load(save(model, tmp_path, "3.keras")), [sample(2, 8, 8, 3)], trains=False)
 

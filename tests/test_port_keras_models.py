@@ -352,6 +352,18 @@ def test_a_module_that_follows_the_mode_is_not_written_out_as_if_it_did_not(save
         port.write_source(ported, tmp_path / "ported.py")
 
 
+def noisy(x, training):
+    return x + 1 if training else x
+
+
+def test_a_function_that_takes_the_mode_gets_it(saved, tmp_path):
+    ported = port.load(saved[1], outputs="stem", custom_layers={"stem": lambda x, *weights: x})
+    assert_close(ported(IMAGES), IMAGES)
+    ported = port.load(saved[1], "stem_bn", "stem_relu", custom_layers={"ReLU": noisy})
+    assert_close(ported.train()(IMAGES), IMAGES + 1)
+    assert_close(check_source(ported, tmp_path, [IMAGES]).eval()(IMAGES), IMAGES)
+
+
 def test_what_only_training_needs_and_is_not_ported_raises_then(tmp_path):
     model = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.RandomHue(0.1, name="hue")])
     ported = port.load(save(model, tmp_path, "3.keras"))
@@ -436,7 +448,7 @@ def test_neither_keras_nor_tensorflow_is_needed(saved, monkeypatch):
 def test_applications(name, format, tmp_path):
     K = FORMATS[format]
     model = getattr(K.applications, name)(weights=None, include_top=False, input_shape=(80, 80, 3))
-    images = 100 * np.abs(sample(2, 80, 80, 3))
+    images = 100 * np.abs(sample(12, 80, 80, 3))
     for layer in model.layers:  # Or else nothing would be left of the signal.
         layer.momentum = 0.0 if hasattr(layer, "momentum") else None
     model(images, training=True)

@@ -54,7 +54,7 @@ def test_a_keras_1_convnet(tmp_path):
     model = randomize(tf_keras.Sequential([tf_keras.Input((7, 8, 2)), *layers]))
     config = sequential(
         (7, 8, 2),
-        ("ZeroPadding2D", {"name": "z", "padding": [1, 2, 0, 1], "dim_ordering": "tf"}),
+        ("ZeroPadding2D", {"name": "z", "padding": [1, 2, 0, 1]}),
         convolution("c", "tf", "same", 2),
         ("BatchNormalization", {"name": "n", "mode": 0, "axis": -1, "epsilon": 1e-5}),
         ("MaxPooling2D", {"name": "p", "pool_size": [2, 2], "dim_ordering": "tf"}),
@@ -90,6 +90,42 @@ def test_theano_convolves_where_tensorflow_correlates(padding, tmp_path):
         window = {"filters": 4, "kernel_size": [3, 2], "strides": [2, 2], "activation": "relu"}
         config = sequential((2, 6, 8), ("Conv2D", window | {"data_format": "channels_first"}))
         assert_close(ported(kernel.transpose(2, 3, 1, 0), "", "2.0.8", "theano"), expected)
+
+
+def test_a_layout_that_is_not_written_down_is_that_of_the_other_layers(tmp_path):
+    pooling = "MaxPooling2D", {"name": "p", "pool_size": [1, 1], "dim_ordering": "th"}
+    config = sequential((2, 3, 4), ("ZeroPadding2D", {"name": "z", "padding": [1, 2]}), pooling)
+    ported, images = (
+        port.load(write_h5(tmp_path / "old.h5", config, {"z": {}}, "1.2.2")),
+        sample(1, 2, 3, 4),
+    )
+    assert_close(ported(images), np.pad(images, [(0, 0), (0, 0), (1, 1), (2, 2)]))
+
+
+def test_a_signal_kernel_in_theanos_order(tmp_path):
+    config = sequential(
+        (6, 1), ("Convolution1D", {"name": "c", "nb_filter": 2, "filter_length": 3})
+    )
+    kernel, signal = sample(2, 1, 3, 1), sample(1, 6, 1, seed=1)
+    weights = {"c": {"c_W": kernel, "c_b": np.zeros(2, "float32")}}
+    expected = [np.convolve(signal.ravel(), taps.ravel(), "valid") for taps in kernel]
+    ported = port.load(write_h5(tmp_path / "old.h5", config, weights, "1.0.8"))
+    assert_close(ported(signal)[0].T, np.stack(expected))
+
+
+@pytest.mark.parametrize(
+    ("kind", "entries", "version"),
+    [
+        ("Rescaling", {"scale": 2.0}, "2.2.4"),
+        ("AdaptiveAveragePooling1D", {"output_size": 2}, "2.9.0"),
+        ("Resize", {"size": [2, 2]}, "2.9.0"),
+        ("Attention", {}, "2.9.0"),
+    ],
+)
+def test_a_users_class_is_not_taken_for_a_later_one_of_keras(kind, entries, version, tmp_path):
+    path = write_h5(tmp_path / "old.h5", sequential((4, 3), (kind, entries)), {"x": {}}, version)
+    with pytest.raises(port.UnsupportedError, match="supply it in custom_layers"):
+        port.load(path)
 
 
 def test_keras_1_recurrent_layers_and_merged_branches(tmp_path):
@@ -228,7 +264,8 @@ def test_keras_2_13_on_windows(tmp_path):
     def rename(file):
         top = next(name for name in file if "layer" in name)
         for name in list(file[top]):
-            file.move(f"{top}/{name}", f"_layer_checkpoint_dependencies\\{name}")
+            new = name.replace("_1", "_2")  # It counted each layer with weights twice.
+            file.move(f"{top}/{name}", f"_layer_checkpoint_dependencies\\{new}")
         del file[top]
 
     model = randomize(tf_keras.Sequential([L.GRU(3, input_shape=(4, 2)), L.Dense(3), L.Dense(3)]))

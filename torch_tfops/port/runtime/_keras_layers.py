@@ -27,15 +27,19 @@ class SuppliedFunction(Module):
 
     function: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any], weights: dict[str, Tensor]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], weights: dict[str, Tensor], takes_mode: bool = False
+    ) -> None:
         super().__init__()
+        self.takes_mode = takes_mode  # As the keyword ``training``.
         self.function, self.weight_names = function, list(weights)
         for name, tensor in weights.items():
             self.register_parameter(name, Parameter(tensor, tensor.is_floating_point()))
 
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
         weights = [getattr(self, name) for name in self.weight_names]
-        return self.function(*inputs, *weights, **keywords)
+        mode = {"training": self.training} if self.takes_mode else {}
+        return self.function(*inputs, *weights, **mode | keywords)
 
 
 def _kept(input: Tensor, rate: float, shape: Sequence[int | None] | None) -> Tensor:

@@ -82,6 +82,7 @@ class _Flattener:
                 f"{path} is a {type(module).__name__}, which cannot be written out: {traced}. "
                 "Write the model without it, and then put yours into the source."
             )
+        kwargs = {"training": Code("self.training"), **kwargs} if module.takes_mode else kwargs
         step = Step("function", module.function, tuple(args), kwargs, label, scope, has_effect=True)
         self.steps.append(step)
         return step

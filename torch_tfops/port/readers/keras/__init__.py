@@ -50,9 +50,15 @@ def _is_theano(contents: files.Contents, top: architecture.Layer) -> bool:
     """Keras 1 did not say. Theano's order shows it, unless the weights have TensorFlow's names."""
     if contents.backend is not None or contents.version.major > 1:
         return contents.backend == "theano"
-    has_order = any(layer.config.get("data_format") == "channels_first" for layer in top.walk())
+    has_order = any(map(_has_theano_order, top.walk()))
     names = (weight.name for layer in top.walk() for weight in layer.weights)
     return has_order and not any(name.endswith(":0") for name in names)
+
+
+def _has_theano_order(layer: architecture.Layer) -> bool:
+    if layer.kind == "Conv1D" and layer.weights:  # Only its kernel's shape says.
+        return layer.weights[0].tensor.shape[2:] == (layer.config.get("kernel_size"), 1)
+    return layer.config.get("data_format") == "channels_first"
 
 
 def _named(

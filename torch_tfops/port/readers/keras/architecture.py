@@ -1,6 +1,7 @@
 """Turns a config into layers, and a model's into calls of them, whichever Keras wrote it."""
 
 import collections
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -34,7 +35,7 @@ class Layer:
     name: str
     config: dict[str, Any]
     saved_as: dict[str, Any]  # The entry in the file, with its class's name and config.
-    is_custom: bool = False  # Whether the file says that the class is not Keras's.
+    is_custom: bool = False  # Whether the class is known not to be Keras's.
     trainable: bool = True
     inner: dict[str, "Layer"] = field(default_factory=dict)  # A wrapper's layers, by attribute.
     model: "Model | None" = None
@@ -101,7 +102,17 @@ def parse(entry: dict[str, Any], version: Version) -> Layer:
         )
     if top.count_calls() > MAX_CALLS:
         raise PortError(f"the model calls its layers over {MAX_CALLS:,} times")
+    _complete_layouts(list(top.walk()))
     return top
+
+
+def _complete_layouts(layers: list[Layer]) -> None:
+    """Some versions left the layout of these to the user's settings, which the others show."""
+    images = [layer for layer in layers if re.search(r"[23]D", layer.kind)]
+    if {layer.config.get("data_format") for layer in images} - {None} == {"channels_first"}:
+        for layer in images:
+            if layer.kind.startswith(("ZeroPadding", "UpSampling", "Cropping", "SpatialDropout")):
+                layer.config.setdefault("data_format", "channels_first")
 
 
 def parse_layer(entry: dict[str, Any], version: Version, depth: int = 0) -> Layer:
@@ -116,6 +127,7 @@ def parse_layer(entry: dict[str, Any], version: Version, depth: int = 0) -> Laye
         raise TypeError(f"a layer is named {name!r:.80}")
     layer = Layer(kind, name, config, entry, trainable=bool(config.get("trainable", True)))
     layer.is_custom = not is_from_keras(entry.get("module", "keras"))
+    layer.is_custom |= spellings.is_too_new(kind, version)
 
     def parse_inner(inner: dict[str, Any]) -> Layer:
         return parse_layer(inner, version, depth + 1)

@@ -120,7 +120,12 @@ class Walk:
             call.training = training if stated is None else stated
             outputs = self._build(call)
             if not layer.model and (factors := call.regularizer("activity_regularizer")):
-                outputs = _each(outputs, lambda output: call.penalized(output, *factors))
+                if name:  # Versions differ in how often they count it inside a wrapper.
+                    self.parts.unknown_penalties[f"activity_regularizer of {place.name}"] = None
+                else:
+                    outputs = map_aggregate(
+                        outputs, lambda output: call.penalized(output, *factors)
+                    )
         except PortError:
             raise
         except NotImplementedError as error:
@@ -169,7 +174,7 @@ class Walk:
         if builder.mask == "own":
             return outputs
         mask = call.mask if builder.mask == "kept" else None
-        return _each(outputs, lambda output: output.masked(mask))
+        return map_aggregate(outputs, lambda output: output.masked(mask))
 
     def _refused(self, call: Call, node: Node, why: str) -> Any:
         """An op that stops the load only if the outputs need it."""
@@ -191,10 +196,6 @@ class Walk:
             facts.append(f"has the weights {', '.join(listed):.1000}")
         op.refusal = f"{why}, so supply it in custom_layers=. It {' and '.join(facts)}"
         return outputs[0] if len(outputs) == 1 else outputs
-
-
-def _each(outputs: Any, change: Any) -> Any:
-    return map_aggregate(outputs, change)
 
 
 def _sorted(structure: Any) -> Any:

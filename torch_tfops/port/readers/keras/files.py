@@ -60,7 +60,8 @@ def models_among(paths: Sequence[Path]) -> list[Path]:
     if folders := sorted(filter(is_unzipped, {path.parent for path in paths})):
         return folders
     configs = [path for path in paths if path.suffix.lower() == ".json" and _is_config(path)]
-    return configs or [p for p in paths if p.suffix.lower() in _WEIGHTS_SUFFIXES and is_hdf5(p)]
+    arrays = [path for path in paths if path.suffix.lower() in _WEIGHTS_SUFFIXES and is_hdf5(path)]
+    return arrays and (configs or arrays)
 
 
 def read(path: Path) -> Contents:

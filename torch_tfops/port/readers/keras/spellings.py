@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from .config import Version
+
 _CLASSES = {
     r"(Atrous)?Convolution(\dD)": r"Conv\2",
     r"(Separable|Depthwise)Convolution(\dD)": r"\1Conv\2",
@@ -39,6 +41,13 @@ _KEYS = {
 }
 _IN_EMBEDDING = {"output_dim": "output_dim", "W_regularizer": "embeddings_regularizer"}
 _KERNEL_SIZES = (("nb_row", "nb_col"), ("kernel_dim1", "kernel_dim2", "kernel_dim3"))
+_SINCE_TENSORFLOW = re.compile(
+    r"\w*Attention|(Layer|Group|Unit)?Normalization|Re(scal|siz)ing|\w+Crop|Random\w+|Identity"
+)
+_SINCE_KERAS_3 = re.compile(
+    r"Adaptive\w+|RMSNormalization|GroupedQueryAttention|\w+Mix|MixUp|RandAugment|Solarization"
+    r"|Random(?!(Flip|Rotation|Zoom|Translation|Crop|Contrast|Brightness|Height|Width)$)\w+"
+)
 _ORDERINGS = {"tf": "channels_last", "th": "channels_first"}
 
 
@@ -49,6 +58,13 @@ def class_name(name: str) -> str:
     return name
 
 
+def is_too_new(kind: str, version: Version) -> bool:
+    """Whether Keras had no such class yet, so that it is somebody's own of the same name."""
+    if version.is_standalone and _SINCE_TENSORFLOW.fullmatch(kind):
+        return True
+    return version.major < 3 and bool(_SINCE_KERAS_3.fullmatch(kind))
+
+
 def from_keras_1(kind: str, entries: dict[str, Any]) -> dict[str, Any]:
     keys = _KEYS | (_IN_EMBEDDING if kind == "Embedding" else {})
     config = {keys.get(key, key): value for key, value in entries.items()}
@@ -57,8 +73,6 @@ def from_keras_1(kind: str, entries: dict[str, Any]) -> dict[str, Any]:
             config["kernel_size"] = [config.pop(size, None) for size in sizes]
     if (ordering := config.pop("dim_ordering", None)) is not None:
         config["data_format"] = _ORDERINGS.get(ordering, ordering)
-    elif re.fullmatch(r"(ZeroPadding|UpSampling)[23]D", kind):
-        config.setdefault("data_format", "channels_first")  # Before it was written down.
     if kind == "ZeroPadding2D" and len(pads := config.get("padding", ())) == 4:
         if isinstance(pads, dict):
             pads = [pads[f"{side}_pad"] for side in ("top", "bottom", "left", "right")]

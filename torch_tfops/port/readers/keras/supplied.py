@@ -24,7 +24,7 @@ from .symbols import Symbol, symbols_in
 
 _TRIED_SIZES = ((2, 64), (3, 96))  # For a batch, and for another size, that is not declared.
 _LARGEST_TRIED = 2**26  # Elements.
-_TAKEN = RESERVED | {"function", "weight_names"}
+_TAKEN = RESERVED | {"function", "takes_mode", "weight_names"}
 _SYNONYMS = {
     **dict.fromkeys(["kernel", "gamma", "embeddings"], "weight"),
     **{"beta": "bias", "moving_mean": "running_mean", "moving_variance": "running_var"},
@@ -71,7 +71,8 @@ def call_supplied(call: Call, given: Any) -> Any:
     else:
         namer = Namer()
         state = {namer.unique(identifier(_role(w.name), _TAKEN)): w.tensor for w in weights}
-        module, function, extra = runtime.SuppliedFunction(given, state), given, len(state)
+        module = runtime.SuppliedFunction(given, state, "training" in _parameters(given))
+        function, extra = given, len(state)
     args, keywords = _arguments(call, function, extra)
     trains = {key for key, parameter in module.named_parameters() if parameter.requires_grad}
     held = [call.variable(k.replace(".", "/"), t, k in trains) for k, t in state.items()]
@@ -109,7 +110,7 @@ def _arguments(call: Call, function: Callable[..., Any], weights: int) -> tuple[
     required = [
         parameter
         for name, parameter in _parameters(function).items()
-        if parameter.default is parameter.empty and name not in keywords
+        if parameter.default is parameter.empty and name not in (*keywords, "training")
     ]
     if len(args) == 1 and isinstance(args[0], list) and len(required) == len(args[0]) + weights > 1:
         args = args[0]

@@ -5,13 +5,15 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+import torch
+from torch import Tensor
+
 from ..._errors import PortError
 from .architecture import Layer, Weight
 from .config import Version
 from .hdf5 import Group
 
 _STATISTIC = re.compile(r"(moving|running)_(mean|var|std)[^/]*$")
-_SEED = re.compile(r"StateVar|Variable|seed_generator")  # Some versions save a generator's state.
 _GATES = {"LSTM": 4, "GRU": 3, "ConvLSTM2D": 4}
 # Where a .keras file has a model's layers, and the parts of a layer in the order of their weights.
 _CONTAINERS = ("layers", "_layer_checkpoint_dependencies", "_pipeline_layers")
@@ -29,9 +31,11 @@ def assign(top: Layer, arrays: Group, version: Version) -> None:
 
 
 def expected_count(layer: Layer, version: Version) -> int:
-    """How many weights a built-in layer has, besides its moving statistics."""
+    """How many weights a built-in layer has, besides its moving statistics. Others count as 0."""
     kind, config = layer.kind, layer.config
     bias = bool(config.get("use_bias", True))
+    if layer.is_custom and not layer.model:
+        return 0
     if layer.parts:
         return sum(expected_count(part, version) for part in layer.parts)
     if (
@@ -85,9 +89,13 @@ def _listed(group: Group, layer: str) -> Iterator[Weight]:
     for name in group.names("weight_names") or ():
         if (tensor := group.array(name)) is None:
             raise PortError(f"the weight {name!r} of {layer!r} is missing: the file is corrupt")
-        is_seed = _SEED.search(name) and not tensor.is_floating_point() and tensor.numel() <= 3
-        if not is_seed:
+        if not _is_seed(tensor):
             yield Weight(name, tensor)
+
+
+def _is_seed(tensor: Tensor) -> bool:
+    """Some versions save the state of a layer's random generator among its weights."""
+    return tensor.dtype in (torch.uint32, torch.int64) and tensor.shape in ((2,), (3,))
 
 
 def _share_out(layer: Layer, weights: Sequence[Weight], version: Version) -> None:
@@ -159,12 +167,12 @@ def _assign_by_place(
         for key, part in layer.inner.items():
             _assign_by_place(part, group.at(key), version, seen)
         return
-    holders = [group.at(name) for name in ([container] if container else _CONTAINERS)]
-    groups = {name.replace("_", ""): g for holder in holders for name, g in holder.groups.items()}
+    holders = (group.at(name) for name in ([container] if container else _CONTAINERS))
+    groups = _by_class(next((each for each in holders if any(_all_in(each, ""))), Group()), version)
     counts = collections.Counter[str]()
     for part in layer.parts:
         kind = re.sub(r"[\W_]", "", part.saved_as.get("class_name", "").rpartition(">")[2]).lower()
-        inner = groups.get(f"{kind}{counts[kind] or ''}", Group())
+        inner = groups[kind].get(counts[kind], Group())
         # A layer that models share is stored once. Keras 2 then does not count it again.
         earlier = seen.setdefault((part.kind, part.name), part)
         is_marked = version.major < 3 and "shared_object_id" in part.saved_as
@@ -176,11 +184,24 @@ def _assign_by_place(
             counts[kind] += 1
 
 
+def _by_class(holder: Group, version: Version) -> dict[str, dict[int, Group]]:
+    groups: dict[str, dict[int, Group]] = collections.defaultdict(dict)
+    for name, group in holder.groups.items():
+        stem, _, number = name.rpartition("_")
+        stem, number = (stem, number) if number.isdecimal() else (name, "0")
+        groups[stem.replace("_", "")][int(number)] = group
+    if version.major < 3:  # Keras 2.13 counts each layer with weights twice, which leaves gaps.
+        for kind, numbered in groups.items():
+            groups[kind] = dict(enumerate(numbered[number] for number in sorted(numbered)))
+    return groups
+
+
 def _all_in(group: Group, path: str) -> Iterator[Weight]:
     own = group.groups.get("vars", Group()).arrays
     for number in sorted(own, key=lambda number: (len(number), number)):
-        yield Weight(path + number, own[number])
+        if not _is_seed(own[number]):
+            yield Weight(path + number, own[number])
     order = {name: place for place, name in enumerate(_PARTS)}
     for name in sorted(group.groups, key=lambda name: order.get(name.lstrip("_"), len(order))):
-        if name not in ("vars", "seed_generator", "_random_generator"):
+        if name != "vars":
             yield from _all_in(group.groups[name], f"{path}{name}/")

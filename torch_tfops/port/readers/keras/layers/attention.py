@@ -35,6 +35,7 @@ def _after_dropout(call: Call, scores: Symbol) -> Symbol:
 
 @layer("Attention", "AdditiveAttention", mask="own")
 def attention(call: Call) -> Any:
+    call.get("use_scale")  # Without it, this is somebody's class of the same name.
     query, value, *rest = (x.real() for x in call.inputs)
     key, is_additive = rest[0] if rest else value, call.layer.kind != "Attention"
     stated = call.arguments.get("mask", None) or [None, None]

@@ -1,5 +1,6 @@
 """Layers that prepare and augment images."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,19 +21,16 @@ _ONLY_IN_TRAINING = """
 """.split()  # noqa: SIM905
 
 
+def _in_any_layout(build: Callable[[Call, Symbol], Any], call: Call) -> Any:
+    x = call.input.real()
+    return (
+        build(call, x.moveaxis(-3, -1)).moveaxis(-1, -3) if call.channels_first else build(call, x)
+    )
+
+
 def _image_layer(*kinds: str) -> Callable[[Callable[[Call, Symbol], Any]], Build]:
     """For a function that takes and gives images with their channels last."""
-
-    def register(build: Callable[[Call, Symbol], Any]) -> Build:
-        def in_any_layout(call: Call) -> Any:
-            x = call.input.real()
-            if call.channels_first:
-                return build(call, x.moveaxis(-3, -1)).moveaxis(-1, -3)
-            return build(call, x)
-
-        return layer(*kinds)(in_any_layout)
-
-    return register
+    return lambda build: layer(*kinds)(functools.partial(_in_any_layout, build))
 
 
 def sized(*size: Any) -> Callable[..., Any]:
@@ -76,9 +74,8 @@ def resizing(call: Call, x: Symbol) -> Symbol:
     return resized(call, x, _size(call))
 
 
-@_image_layer("Resize")
-def resize_op(call: Call, x: Symbol) -> Symbol:
-    return resized(call, x, call.integers("size", 2))
+def resize_op(call: Call) -> Any:
+    return _in_any_layout(lambda call, x: resized(call, x, call.integers("size", 2)), call)
 
 
 @_image_layer("CenterCrop")

@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
-from ..calls import LAYERS, Builder, Call
+from ..calls import Builder, Call
 from ..symbols import Ops, Symbol
 from . import functions
 from .activations import clip, rectified
 from .functions import FUNCTIONS, Function
+from .images import resize_op
 from .normalization import unit_length
 from .tensorflow_ops import applied
 
@@ -128,7 +129,7 @@ def keras_op(call: Call) -> Builder | None:
     if not _is_op(call) or call.layer.is_custom or call.layer.kind == "InputLayer":
         return None
     if call.layer.kind == "Resize":
-        return LAYERS["Resize"]
+        return Builder(resize_op, "dropped")
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", call.layer.kind).lower()
     name = _RENAMED.get(name, name)
     build = _OWN.get(name) or (None if name in _NOT_SHARED else FUNCTIONS.get(name))
