@@ -85,9 +85,10 @@ def convolutions(K, L, signal=(2, 9, 4), image=(2, 7, 8, 4), volume=(2, 4, 5, 6,
             yield separable(3, 2, activation="sigmoid", use_bias=False)(x)
     yield L.Conv1D(3, 3, padding="causal", dilation_rate=2)(signal)
     yield L.Conv2D(3, (1, 3), (2, 1))(image)
-    if K is tf_keras:  # Keras 3 does not save it.
+    yield L.Conv2DTranspose(2, 3, 2, "same", output_padding=1)(image)
+    yield L.Conv1DTranspose(2, 3, 3, output_padding=2)(signal)
+    if K is tf_keras:
         yield L.Conv2DTranspose(2, 3, 2, "same", output_padding=0)(image)
-        yield L.Conv1DTranspose(2, 3, 3, output_padding=2)(signal)
 
 
 def normalizations(K, L, rows=(6, 4), signal=(3, 5, 4), image=(3, 4, 5, 6), volume=(2, 2, 3, 3, 2)):
@@ -320,6 +321,17 @@ def test_augmentations_that_are_not_ported_do_nothing_in_evaluation(tmp_path):
     names = [name for name, found in LAYERS.items() if found.build is not_in_evaluation]
     model = keras.Model(x, [getattr(L, name)(*needs.get(name, ()))(x) for name in names])
     check(model, port.load(save(model, tmp_path, "3.keras")), [sample(2, 8, 8, 3)], trains=False)
+
+
+@pytest.mark.parametrize("format", ["3.keras", "2.h5"])
+def test_a_random_crop_is_a_window_of_the_images(format, tmp_path):
+    K, images = FORMATS[format], np.arange(42, dtype="float32").reshape(1, 6, 7, 1)
+    model = K.Sequential([K.Input((6, 7, 1)), K.layers.RandomCrop(5, 4)])
+    check(model, ported := port.load(save(model, tmp_path, format)), [images], trains=False)
+    torch.manual_seed(0)
+    crops = [ported.train()(images).numpy() for _ in range(100)]
+    assert {crop.min() for crop in crops} == {*images[0, :2, :4].ravel()}
+    assert all(np.array_equal(crop - crop.min(), images[:, :5, :4]) for crop in crops)
 
 
 def test_channels_first_and_groups(tmp_path):

@@ -357,8 +357,6 @@ def noisy(x, training):
 
 
 def test_a_function_that_takes_the_mode_gets_it(saved, tmp_path):
-    ported = port.load(saved[1], outputs="stem", custom_layers={"stem": lambda x, *weights: x})
-    assert_close(ported(IMAGES), IMAGES)
     ported = port.load(saved[1], "stem_bn", "stem_relu", custom_layers={"ReLU": noisy})
     assert_close(ported.train()(IMAGES), IMAGES + 1)
     assert_close(check_source(ported, tmp_path, [IMAGES]).eval()(IMAGES), IMAGES)

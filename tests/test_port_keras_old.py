@@ -273,6 +273,21 @@ def test_keras_2_13_on_windows(tmp_path):
     check_values(model, port.load(folder), [sample(2, 4, 2)])
 
 
+def test_early_keras_3_sums_a_penalty_over_the_batch_and_merges_no_masks(tmp_path):
+    def build(K):
+        a, b, layers = K.Input((4,)), K.Input((4,)), K.layers
+        table = layers.Embedding(5, 3, mask_zero=K is keras)
+        pooled = layers.GlobalAveragePooling1D()(layers.Multiply()([table(a), table(b)]))
+        return K.Model([a, b], layers.Dense(2, activity_regularizer="l2")(pooled))
+
+    model, twin = randomize(build(keras)), build(tf_keras)
+    twin.set_weights(model.get_weights())
+    ported = port.load(rewritten(save(model, tmp_path, "3.keras"), "3.3.3"))
+    ids = np.array([[1, 4, 0, 0], [2, 0, 3, 1]], "float32")
+    check_values(twin, ported, [ids, ids[::-1].copy()])
+    assert_close(ported.regularization_loss(), len(ids) * twin.losses[0])
+
+
 def test_early_keras_3_records_masks_and_default_modes(tmp_path):
     def build(K):
         ids, layers = K.Input((4,), dtype="int32", name="ids"), K.layers

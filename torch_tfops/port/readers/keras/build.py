@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.fx.node import map_aggregate
 
 from ..._errors import PortError
 from ..._names import RESERVED_AT_TOP, Namer, identifier
@@ -16,7 +15,7 @@ from .architecture import Layer, Model, Node, input_shape, references_in, replac
 from .calls import LAYERS, Call, Parts, Place
 from .config import Config, Reference
 from .layers.keras_ops import keras_op
-from .symbols import Symbol, dtype_named, symbols_in
+from .symbols import Symbol, dtype_named, each_symbol, symbols_in
 
 MAX_OUTPUTS = 10_000  # Of one call.
 
@@ -94,7 +93,11 @@ class Walk:
             return symbol.masked(None) if symbol in self.parts.unmasked else symbol
 
         for name, number in _by_depth(model):
-            layer, node = model.layers[name], Node(*replaced(model.nodes[name][number], given))
+            layer, recorded = model.layers[name], model.nodes[name][number]
+            if layer.model and references_in(recorded.keywords.get("mask")):  # It puts them back.
+                used = references_in(recorded.args)
+                self.parts.unmasked -= {results[r.layer, r.call][r.index] for r in used}
+            node = Node(*replaced(recorded, given))
             count = max(self._known[layer]) + 1
             outputs = self._call(layer.same_as or layer, node, place, training, count=count)
             results[name, number] = symbols_in(outputs)
@@ -123,9 +126,7 @@ class Walk:
                 if name:  # Versions differ in how often they count it inside a wrapper.
                     self.parts.unknown_penalties[f"activity_regularizer of {place.name}"] = None
                 else:
-                    outputs = map_aggregate(
-                        outputs, lambda output: call.penalized(output, *factors)
-                    )
+                    outputs = each_symbol(outputs, lambda output: call.penalized(output, *factors))
         except PortError:
             raise
         except NotImplementedError as error:
@@ -174,7 +175,7 @@ class Walk:
         if builder.mask == "own":
             return outputs
         mask = call.mask if builder.mask == "kept" else None
-        return map_aggregate(outputs, lambda output: output.masked(mask))
+        return each_symbol(outputs, lambda output: output.masked(mask))
 
     def _refused(self, call: Call, node: Node, why: str) -> Any:
         """An op that stops the load only if the outputs need it."""

@@ -191,8 +191,10 @@ class Call(Config):
         return self.ops.call(function, input, *args, **kw)
 
     def penalized(self, output: Symbol, l1: float, l2: float) -> Symbol:
-        """Adds a penalty on an output. The Keras of before TensorFlow 2 sums it over the batch."""
-        per_item = not self.version.is_standalone or self.version.numbers < (1, 2)
+        """Adds a penalty on an output. Keras 1.2 to 2.3 and 3.0 to 3.13 sum it over the batch."""
+        version = self.version
+        is_summed = version.since(1, 2) and (version.is_standalone or version.major > 2)
+        per_item = not is_summed or version.since(3, 14)
         scope, self.ops.scope = self.ops.scope, f"{self.place.scope}_activity"
         # Each call has its own module, since each has its own penalty.
         path = self.ops.named(self.ops.scope, "NoOp", {}, ()).name.replace("/", ".")

@@ -29,6 +29,9 @@ class Version(NamedTuple):
     def major(self) -> int:
         return self.numbers[0]
 
+    def since(self, *numbers: int) -> bool:
+        return self.numbers >= numbers
+
 
 @dataclass(frozen=True)
 class Reference:

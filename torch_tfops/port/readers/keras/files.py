@@ -12,6 +12,7 @@ from .config import Version, decode
 
 MAX_CONFIG_BYTES = 2**27
 
+_USUAL_KERAS_3 = "3.15"  # For a file that does not say which wrote it.
 _WEIGHTS_SUFFIXES = (".h5", ".hdf5", ".hdf", ".hd5", ".keras", ".weights")
 # What people add to a model's name, to tell its two files apart.
 _ROLE = re.compile(r"weights?|architecture|arch|structure|config|json|[\W_]")
@@ -117,7 +118,7 @@ def _read_unzipped(folder: Path) -> Contents:
     for shard in shards:
         hdf5.read(shard, arrays)
     metadata = _read_json(found) if (found := folder / "metadata.json").is_file() else {}
-    config["keras_version"] = metadata.get("keras_version", "3")
+    config["keras_version"] = metadata.get("keras_version", _USUAL_KERAS_3)
     return _contents(config, arrays, folder / "config.json", shards)
 
 
@@ -145,6 +146,6 @@ def _contents(
     if "keras_version" in stated:
         version = Version.parse(str(stated["keras_version"]))
     else:  # Keras 3 leaves it out of a JSON, as the first Keras did.
-        version = Version.parse("3" if "module" in config else "1")
+        version = Version.parse(_USUAL_KERAS_3 if "module" in config else "1")
     backend = arrays.attributes.get("backend", config.get("backend"))
     return Contents(config, arrays, version, backend, config_file, weights)

@@ -16,6 +16,7 @@ _CLASSES = {
     r"TimeDistributedDense": "Dense",
     r"Custom>(CustomScaleLayer)": r"\1",
     r"Pipeline": "Sequential",
+    r"GroupQueryAttention": "GroupedQueryAttention",
     r"Model": "Functional",
 }
 _KEYS = {

@@ -11,7 +11,7 @@ from torch.fx.node import map_aggregate
 
 from ..._errors import PortError
 from ..._names import Namer
-from ...ir import Constant, Dim, DType, Graph, Op, Shape, Value, is_sizes, shapes
+from ...ir import Constant, DType, Graph, Op, Shape, Value, is_sizes, shapes
 from ...ir.declared import DECLARED, Declared, DeclaredCall, Operand, declaring, same_shape
 from ...ir.sizes import declared
 
@@ -135,8 +135,8 @@ def symbols_in(structure: Any) -> list[Symbol]:
     return [leaf for leaf in leaves if isinstance(leaf, Symbol)]
 
 
-def unknown_shape(rank: int) -> Shape:
-    return [Dim() for _ in range(rank)]
+def each_symbol(structure: Any, change: Callable[[Symbol], Symbol]) -> Any:
+    return map_aggregate(structure, lambda leaf: change(leaf) if isinstance(leaf, Symbol) else leaf)
 
 
 class Ops:

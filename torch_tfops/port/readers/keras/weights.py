@@ -172,6 +172,7 @@ def _assign_by_place(
     counts = collections.Counter[str]()
     for part in layer.parts:
         kind = re.sub(r"[\W_]", "", part.saved_as.get("class_name", "").rpartition(">")[2]).lower()
+        kind = kind if groups[kind] else part.kind.lower()  # A class can have two names.
         inner = groups[kind].get(counts[kind], Group())
         # A layer that models share is stored once. Keras 2 then does not count it again.
         earlier = seen.setdefault((part.kind, part.name), part)

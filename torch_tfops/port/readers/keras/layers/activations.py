@@ -195,7 +195,7 @@ def masked_softmax(x: Symbol, axes: Sequence[int], mask: Symbol | None, how: str
 
 def masking_of(call: Call, robust_key: str) -> str:
     is_robust = call.flag(robust_key)
-    return "zeroed" if call.version.major > 2 else "replaced" if is_robust else "added"
+    return "zeroed" if call.version.since(3, 10) else "replaced" if is_robust else "added"
 
 
 @layer("Softmax", mask="kept")

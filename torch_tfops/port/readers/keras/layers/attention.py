@@ -53,7 +53,7 @@ def attention(call: Call) -> Any:
     is_causal = call.flag("causal") | call.arguments.flag("use_causal_mask")
     causal = _causal_mask(query, value) if is_causal else None
     mask = _all_of(value_mask and value_mask.unsqueeze(-2), causal)
-    how = "zeroed" if call.version.major > 2 else "added"
+    how = "zeroed" if call.version.since(3, 16) else "added"
     weights = _after_dropout(call, masked_softmax(scores, [-1], mask, how))
     result = weights.apply("BatchMatMulV2", value)
     result = result.where(query_mask.unsqueeze(-1), 0).masked(query_mask) if query_mask else result
@@ -94,7 +94,7 @@ def multi_head_attention(call: Call) -> Any:
     )
 
     if call.layer.kind == "MultiHeadAttention":
-        if call.version.numbers >= (3, 16):  # Layers that run later find these without masks.
+        if call.version.since(3, 8):  # Layers that run later find these without masks.
             call.parts.unmasked.update(inputs.values())
         heads = shared_heads = call.integer("num_heads")
         depth, last = call.integer("key_dim"), "attention_output"
@@ -120,7 +120,7 @@ def multi_head_attention(call: Call) -> Any:
         mask = mask and mask.unsqueeze(-2 * len(axes) - 1)
     how = masking_of(call, "softmax_robust_masking")
     gives_scores = call.arguments.flag("return_attention_scores")
-    if how == "zeroed" and not (gives_scores or call.share("dropout", 0) or q.rank != 4):
+    if call.version.since(3, 7) and not (gives_scores or call.share("dropout", 0) or q.rank != 4):
         how = "replaced"  # Here Keras 3 has a shortcut.
     weights = masked_softmax(scores, range(-len(axes), 0), mask, how)
     mixed = _after_dropout(call, weights).apply("Einsum", v, equation=weighing)

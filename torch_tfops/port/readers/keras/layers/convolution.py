@@ -223,7 +223,8 @@ def transposed(call: Call) -> Symbol:
         raise NotImplementedError(f"output_shape={stated} is not implemented")
     if rank == 1:
         return activated(call, _transposed_1d(x, window, kernel, bias, extra))
-    arguments = window.arguments() | ({} if extra is None else {"output_padding": extra})
+    arguments = window.arguments()
+    arguments |= {} if extra is None else {"output_padding": extra}
     arguments |= {"in_channels": array.shape[-1], "out_channels": count, "bias": bool(bias)}
     weights = {"filter": kernel, "bias": bias}
     make = functools.partial(

@@ -80,7 +80,7 @@ FUNCTIONS |= {
 
 @function("truediv", "divide", "realdiv")
 def divide(ops: Ops, x: Any, y: Any) -> Symbol:
-    return ops.symbol(x, torch.float32) / y
+    return ops.binary("RealDiv", ops.symbol(x, torch.float32).real(), y)
 
 
 @function("add_n")
@@ -243,6 +243,9 @@ def tile(ops: Ops, x: Any, multiples: Any) -> Symbol:
 
 @function("broadcast_to")
 def broadcast_to(ops: Ops, x: Any, shape: Any) -> Symbol:
+    x = ops.symbol(x)
+    if isinstance(shape, list):  # Keras 3 records a size that it does not know as None.
+        shape = [x.size(i - len(shape)) if n is None else n for i, n in enumerate(shape)]
     return ops.add("BroadcastTo", x, shape)
 
 

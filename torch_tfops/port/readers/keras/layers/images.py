@@ -85,7 +85,9 @@ def center_crop(call: Call, x: Symbol) -> Symbol:
 
 @_image_layer("RandomCrop")
 def random_crop(call: Call, x: Symbol) -> Any:
-    size, resizes = _size(call), call.version.numbers < (3, 7)
+    size, resizes = _size(call), not call.version.since(3, 6)
+    if not (resizes or call.version.since(3, 8)):
+        raise NotImplementedError("what Keras 3.6 and 3.7 crop in evaluation is not implemented")
     shapes = sized(*(Dim(declared=length) for length in size))
     return call.in_training(runtime.random_crop, x, size, resizes=resizes, shapes=shapes)
 
@@ -94,8 +96,8 @@ def random_crop(call: Call, x: Symbol) -> Any:
 def random_flip(call: Call, x: Symbol) -> Any:
     mode = call.choice("mode", "horizontal_and_vertical", "horizontal", "vertical")
     axes = [axis for word, axis in (("horizontal", -2), ("vertical", -3)) if word in mode]
-    # Keras 3 draws once for both.
-    flips = [axes] if call.version.major > 2 else [[axis] for axis in axes]
+    # Later versions draw once for both.
+    flips = [axes] if call.version.since(3, 6) else [[axis] for axis in axes]
     return call.in_training(runtime.random_flip, x, flips)
 
 

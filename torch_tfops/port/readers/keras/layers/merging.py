@@ -15,6 +15,8 @@ _MODES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum"}
 
 
 def _masks(call: Call) -> list[Symbol | None]:
+    if call.version.major == 3 and not call.version.since(3, 4):  # It lost a list's masks.
+        return [None] * len(call.inputs)
     stated = call.arguments.get("mask", None) or [None] * len(call.inputs)
     return [mask or input.mask for mask, input in zip(stated, call.inputs, strict=True)]
 

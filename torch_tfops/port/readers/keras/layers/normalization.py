@@ -57,7 +57,7 @@ def _as_layer(
 def batch_normalization(call: Call) -> Symbol:
     call.ignore("synchronized", "fused", "renorm_clipping", "renorm_momentum")
     call.choice("renorm", False)
-    if call.version.numbers < (1, 0, 6):
+    if not call.version.since(1, 0, 6):
         raise NotImplementedError("before Keras 1.0.6 it stored deviations, and not variances")
     x, axes, rank = call.input.real(), call.axes(), len(call.input.value.shape or ())
     if len(axes) != 1:
@@ -78,7 +78,7 @@ def batch_normalization(call: Call) -> Symbol:
         options, moving = {"epsilon": options["epsilon"], "statistics": "batch"}, {}
     elif training is False:
         options["statistics"] = "moving"
-    elif (mask := call.mask) and axis == -1 and call.version.numbers >= (2, 12):
+    elif (mask := call.mask) and axis == -1 and call.version.since(2, 12):
         x = call.in_training(runtime.masked_batch_norm, x, mask, *moving.values(), **options)
         return _scaled(x, weights, axes)
     # TensorFlow's fused op, which Keras 2 uses where it can, has Bessel's correction.

@@ -27,7 +27,7 @@ _FLAGS = ("return_sequences", "return_state", "go_backwards", "zero_output_for_m
 
 def _hands_mask_on(call: Call) -> bool:
     """Keras 3.16's recurrent layers and wrappers use a mask, but their outputs have none."""
-    return call.version.numbers < (3, 16)
+    return not call.version.since(3, 16)
 
 
 def _inputs(call: Call) -> tuple[Symbol, list[Symbol], Symbol | None]:
