@@ -107,7 +107,8 @@ def _in_folder(folder: Path) -> Location:
         return Location(saved)
     if prefix := _latest_checkpoint(folder):
         return _of_checkpoint(prefix)
-    if len(models := keras.models_among(sorted(folder.iterdir()))) == 1:
+    models = keras.models_among(sorted(folder.iterdir()))
+    if [model.suffix for model in models] == [".json"]:  # An architecture and its weights.
         return Location(models[0])
     if (folder / "model.json").is_file():
         files.read(folder / "model.json")
