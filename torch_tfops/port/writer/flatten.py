@@ -18,6 +18,7 @@ from .._errors import PortError
 from .._names import OWNER
 from .members import describe_layer, describe_tensor, held_tensor
 from .steps import Code, Definition, Flow, Member, Part, Step
+from .tracing import is_public, trace
 
 # Functions by Keras's names, under which a layer calls the same ones.
 ACTIVATIONS: dict[Any, str] = {
@@ -59,14 +60,35 @@ class _Flattener:
             for child in module._modules.values():
                 value = self.call(child, [value], {}, scope)  # type: ignore[arg-type]
             return value
-        if module not in self._layers:
-            self._layers[module] = describe_layer(module, path, self._paths)
-        step = Step("layer", None, (self._layers[module], *args), kwargs, label, scope)
+        if not is_public(module):
+            return self._users_own(module, args, kwargs, scope, label)
+        step = Step("layer", None, (self._member(module), *args), kwargs, label, scope)
         step.has_effect = not isinstance(module, Layer) or isinstance(module, nn.ExtractGlimpse)
         self.steps.append(step)
         return step
 
-    def _inline(self, module: fx.GraphModule, args: Sequence[Any], scope: str) -> Any:
+    def _member(self, module: Module) -> Member:
+        if module not in self._layers:
+            self._layers[module] = describe_layer(module, self._paths[module], self._paths)
+        return self._layers[module]
+
+    def _users_own(self, module: Module, args: Any, kwargs: Any, scope: str, label: str) -> Any:
+        """Its calls take its place. A function that cannot be followed is imported."""
+        path = self._paths[module]
+        if not isinstance(traced := trace(module, args, kwargs), str):
+            self._paths[traced] = path
+            return self._inline(traced, [traced.tensors], scope)
+        if not isinstance(module, runtime.SuppliedFunction) or module.weight_names:
+            raise PortError(
+                f"{path} is a {type(module).__name__}, which cannot be written out: {traced}. "
+                "Write the model without it, and then put yours into the source."
+            )
+        kwargs = {"training": Code("self.training"), **kwargs} if module.takes_mode else kwargs
+        step = Step("function", module.function, tuple(args), kwargs, label, scope, has_effect=True)
+        self.steps.append(step)
+        return step
+
+    def _inline(self, module: Any, args: Sequence[Any], scope: str) -> Any:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), args, strict=True))
 
         def value_of(node: fx.Node) -> Any:
@@ -87,7 +109,7 @@ class _Flattener:
                 )
             elif target in _FLOWS:
                 values[node] = self._flow(target.__name__, inputs, scope)
-            elif target is operator.getitem and getattr(node.args[0], "target", None) in _FLOWS:
+            elif target is operator.getitem and _is_listed(node, inputs[0]):
                 values[node] = inputs[0][inputs[1]]
             elif target is runtime.call_in_mode:
                 if not isinstance(inputs[0], nn.BatchNormalization):
@@ -99,6 +121,8 @@ class _Flattener:
             elif target is getattr and isinstance(inputs[0], Code):
                 values[node] = Code(f"{inputs[0].text}.{inputs[1]}")
             elif node.op != "placeholder":
+                if target is runtime.dropout_recurrent:
+                    inputs = self._member(inputs[0]), *inputs[1:]
                 step = Step("method" if node.op == "call_method" else "function", target)
                 step.args, step.kwargs, step.label, step.scope = inputs, keywords, label, scope
                 step.has_effect = not node.users or _has_effect(target)
@@ -178,6 +202,13 @@ class _Flattener:
             if step.kind == "layer" and calls[step.args[0]] > 1:
                 step.has_effect |= any(type(t) is Tensor for t in step.args[0].state.values())
         return ties
+
+
+def _is_listed(item: fx.Node, whole: Any) -> bool:
+    """Whether it is taken from a list of steps: a flow's results, or a traced module's tensors."""
+    source: Any = item.args[0]
+    is_node = isinstance(source, fx.Node)
+    return is_node and (source.target in _FLOWS or isinstance(whole, list | tuple))
 
 
 def _has_effect(target: Any) -> bool:
