@@ -295,7 +295,7 @@ def test_a_compressed_graph(parts, tmp_path):
     [
         ({"a.pb": "frozen.pb", "b/c.pb": "frozen.pb"}, r"several models.*\['a.pb', 'b/c.pb'\]"),
         ({"a": "labels.pbtxt", "b": "labels.pbtxt"}, r"holds no SavedModel.*\['a', 'b'\]"),
-        ({"config.json": "labels.pbtxt", "model.weights.h5": "labels.pbtxt"}, r"a \.keras file"),
+        ({"config.json": "labels.pbtxt", "model.weights.h5": "labels.pbtxt"}, "the JSON in"),
         (
             {"a.tflite": "labels.pbtxt", "b": "labels.pbtxt"},
             r"model.zip/a.tflite is a TensorFlow L",

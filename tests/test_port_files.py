@@ -147,8 +147,8 @@ def test_text_in_other_encodings(encoding, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("model.h5", b"\x89HDF\r\n\x1a\n\0\0", r"Keras .h5 file: .*model\.export"),
-        ("model.keras", b"PK\x03\x04\x14\0", r"\.keras file"),
+        ("model.h5", b"\x89HDF\r\n\x1a\n\0\0", "truncated or corrupt"),
+        ("model.keras", b"PK\x03\x04\x14\0", "truncated or corrupt"),
         ("model.pb", b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite"),
         ("model.pb", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
         ("model.onnx", b"\x08\x07\x12\x07pytorch", "ONNX"),

@@ -49,7 +49,7 @@ def plan_slots(
     in_norms = {vector.op: role for norm in norms for role, vector in norm.vectors.items()}
     statistics = {op for op, role in in_norms.items() if role.startswith("moving")}
     # A SavedModel with variables says what is trained. One without any holds a frozen graph.
-    floats = [] if slots else [*filter(_is_float, arrays), *decoded]
+    floats = [] if slots or program.layers else [*filter(_is_float, arrays), *decoded]
     weights = set(_guess_weights(floats)) - statistics
     keys = Keys()
     # An optimizer's ``kernel/Adam`` would make a scope of ``kernel``. For SavedModels it must go on
