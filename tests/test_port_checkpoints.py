@@ -298,7 +298,7 @@ def test_a_compressed_graph(parts, tmp_path):
         ({"config.json": "labels.pbtxt", "model.weights.h5": "labels.pbtxt"}, "the JSON in"),
         (
             {"a.tflite": "labels.pbtxt", "b": "labels.pbtxt"},
-            r"model.zip/a.tflite is a TensorFlow L",
+            r"model.zip/a.tflite is named like a TensorFlow L",
         ),
         ({"a": "run", "frozen.pb": "labels.pbtxt"}, "model.zip/frozen.pb is truncated"),
     ],

@@ -64,7 +64,11 @@ def test_appended_labels_and_any_name(tmp_path):
     graph = cases.built(cases.conv)
     with zipfile.ZipFile(path := graph.save(tmp_path), "a") as archive:
         archive.writestr("labels.txt", "cat\ndog\n")
-    assert_matches(graph, path.rename(tmp_path / "MODEL.BIN"))
+    assert_matches(graph, path := path.rename(tmp_path / "MODEL.BIN"))
+    with zipfile.ZipFile(tmp_path / "download.zip", "w") as archive:
+        archive.write(path, "detect.tflite")
+        archive.writestr("labels.txt", "cat\ndog\n")
+    assert len(port.load(tmp_path / "download.zip").state_dict()) == 2
 
 
 @pytest.mark.parametrize(

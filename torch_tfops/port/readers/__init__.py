@@ -1,4 +1,4 @@
-"""Files in, `Program` out. Nothing outside this folder sees protobuf or HDF5."""
+"""Files in, `Program` out. Nothing outside this folder sees protobuf, HDF5 or flatbuffers."""
 
 import shutil
 import tempfile
@@ -12,7 +12,7 @@ from torch import Tensor
 from .._errors import PortError
 from ..ir import Graph, Op, Program, Value
 from ..ir.program import Given
-from . import archives, files, keras, locate, pipelines, saved_model
+from . import archives, files, keras, lite, locate, pipelines, saved_model
 from .graph_def import read_graph
 from .output_names import OutputNames
 from .saved_functions import add_signatures
@@ -32,9 +32,11 @@ def read(
             return keras.read(location.graph, custom_layers)
         if custom_layers:
             raise PortError(f"custom_layers is for Keras files, and {path} is not one")
+        if lite.is_lite(location.graph):
+            return lite.read(location.graph)
         return _read_graph(location, known_ops, output_names)
 
-    if not archives.is_archive(path):
+    if lite.is_lite(path) or not archives.is_archive(path):
         return read_model(locate.locate(path))
     temporary = tempfile.mkdtemp(prefix="torch_tfops-")
     folder = Path(temporary, path.name)

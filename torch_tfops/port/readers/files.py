@@ -18,7 +18,7 @@ _UNDECLARED = re.compile(r"\b(experimental_\w+|debug_info|library|\w+_val)\s*:?\
 
 _ORIGINAL = "give the TensorFlow model that it was converted from"
 _CHECKPOINT = "part of a checkpoint, whose other files are missing or damaged"
-_LITE = f"a TensorFlow Lite (.tflite) model: {_ORIGINAL}"
+_LITE = "named like a TensorFlow Lite file, but is empty, corrupt or something else"
 _JAVASCRIPT = f"part of a TensorFlow.js model: {_ORIGINAL}"
 # How each kind of file starts.
 _STARTS = {
@@ -28,7 +28,6 @@ _STARTS = {
     rb"\x28\xb5\x2f\xfd": "a zstd archive: unpack it first",
     rb"7z\xbc\xaf\x27\x1c": "a 7z archive: unpack it first",
     rb"Rar!\x1a\x07": "a RAR archive: unpack it first",
-    rb".{4}TFL3": _LITE,
     rb"\s*(?i:<!doctype|<html)": "a web page: download the raw file",
 }
 # These are tried only on what is no graph, since a graph could match by chance.

@@ -9,7 +9,7 @@ from google.protobuf import text_format
 
 from .._errors import PortError
 from ..ir import VARIABLES
-from . import files, keras
+from . import files, keras, lite
 from .checkpoint import OBJECT_GRAPH, Checkpoint, is_single_file
 from .schema import CheckpointState, GraphDef
 
@@ -27,7 +27,7 @@ class Location(NamedTuple):
 
 
 def locate(path: Path) -> Location:
-    if keras.is_model(path):
+    if keras.is_model(path) or lite.is_lite(path):
         return Location(path)
     if path.is_dir():
         return _in_folder(path)
@@ -64,7 +64,7 @@ def in_archive(archive: Path, folder: Path, members: Sequence[Path]) -> Location
         found = found or [m for m in members if m.suffix == suffix and _is_frozen(m)]
     metas = [member for member in members if _META.search(member.name)]
     found = found or list({meta.parent for meta in metas if _prefixes(meta.parent)}) or metas
-    found = found or keras.models_among(members)
+    found = found or keras.models_among(members) or list(filter(lite.is_lite, members))
     if len(found) > 1:
         names = _listed(path.relative_to(folder) for path in found)
         raise PortError(f"{archive} holds several models. Unpack it, and give one of {names}")
@@ -114,6 +114,7 @@ def _in_folder(folder: Path) -> Location:
         files.read(folder / "model.json")
     inner = [path.parent for path in folder.glob("*/saved_model.pb")]
     inner += [*folder.glob("*.pb"), *folder.glob("*.meta"), *folder.glob("*.keras"), *models]
+    inner += folder.glob("*.tflite")
     hint = f" Did you mean one of {_listed(inner)}?" if inner else ""
     raise PortError(
         f"{folder} has no saved_model.pb, so it is not a SavedModel, and it has no numbered "

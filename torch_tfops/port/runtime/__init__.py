@@ -17,6 +17,8 @@ from . import (
     _keras_layers,
     _keras_recurrent,
     _linalg,
+    _lite,
+    _lite_rounding,
     _penalties,
     _random,
     _scatter,
@@ -76,6 +78,8 @@ from ._keras_images import *  # noqa: F403
 from ._keras_layers import *  # noqa: F403
 from ._keras_recurrent import *  # noqa: F403
 from ._linalg import *  # noqa: F403
+from ._lite import *  # noqa: F403
+from ._lite_rounding import *  # noqa: F403
 from ._math import argmax, argmin, batch_norm, batch_statistics, bias_add, fake_quant, reduce
 from ._module import (
     add_buffer,
@@ -169,6 +173,8 @@ __all__ += _detection.__all__
 __all__ += _diagonals.__all__
 __all__ += _fused.__all__
 __all__ += _linalg.__all__
+__all__ += _lite.__all__
+__all__ += _lite_rounding.__all__
 __all__ += _random.__all__
 __all__ += _scatter.__all__
 __all__ += _scores.__all__
