@@ -15,8 +15,10 @@ constexpr int64_t kGroupBytes = 256 << 10;
 // Copies the first `count` columns of a matrix whose rows are `pitch` apart.
 TFOPS_KERNEL void pack(float* target, const Panels panels, const float* source, int64_t pitch,
                        int64_t count) {
+  const int64_t ahead = ceil_div(1024, count);
   for (int64_t k = 0; k < panels.depth; ++k) {
     for (int64_t o = 0; o < panels.columns; o += kFloats) {
+      prefetch(source, (k + ahead) * pitch + o);
       store(target + panels.offset(k, o), load_some(source + k * pitch + o, count - o));
     }
   }
@@ -64,7 +66,7 @@ void correlate(const CorrelationJob& job, const Epilogue& epilogue, float* outpu
   const std::vector<int64_t> runs = reader.tap_offsets(length);
   const int64_t blocks = ceil_div(sizes.pixels, kBlockRows), pitch = job.out_depth;
   const int64_t cost = kBlockRows * sizes.group * (4 + sizes.depth / 2);
-  parallel_for(sizes.groups * blocks, cost, [&](Range part) {
+  parallel_flushing(sizes.groups * blocks, cost, [&](Range part) {
     const Scratch<float> packed(Panels(sizes.depth, sizes.group).size());
     const Scratch<float> strips(reader.scratch_floats());
     for_each_band(part, blocks, blocks, [&](int64_t index, Range band) {
@@ -81,7 +83,7 @@ void correlate(const CorrelationJob& job, const Epilogue& epilogue, float* outpu
           }
         });
         multiply({data, corners, runs, length}, packed, panels,
-                 [=, write = EpilogueWriter(epilogue, output), targets = &targets[0]](
+                 [=, write = EpilogueWriter(epilogue, output, pitch * std::max<int64_t>(kBlockRows, 512 / pitch)), targets = &targets[0]](
                      int64_t i, int64_t o, Floats sums) {
                    write(targets[i], first + o, sums, end - first - o);
                  });
@@ -152,7 +154,7 @@ void run(const InputGradient& job) {
   const auto has_taps = [](const Phase& phase) { return phase.axis.taps > 0; };
   if (!std::ranges::all_of(phases,
                            [&](auto& some) { return std::ranges::all_of(some, has_taps); })) {
-    parallel_for(job.pixels() * job.depth, sizeof(float),
+    parallel_flushing(job.pixels() * job.depth, sizeof(float),
                  [&](Range part) { std::fill_n(job.output + part.begin, part.size(), 0.f); });
   }
   const Plain plain(job.depth);
@@ -170,7 +172,7 @@ void run(const Tiled<InputGradient>& job) {
   const int64_t taps = job.taps(), size = job.depth * job.out_depth;
   const Scratch<float> filter(taps * size);
   const int64_t vectors = ceil_div(job.depth, kFloats);
-  parallel_for(taps * vectors, 8 * kFloats * job.out_depth, [&](Range part) {
+  parallel_flushing(taps * vectors, 8 * kFloats * job.out_depth, [&](Range part) {
     for_each_band(part, vectors, vectors, [&](int64_t tap, Range band) {
       const Range channels = Range{band.begin * kFloats, band.end * kFloats}.clipped(job.depth);
       turn(job, tap, channels,
@@ -201,7 +203,7 @@ void run(const FilterGradient& job) {
   const Scratch<float> others((slices - 1) * filter_size);
   const int64_t blocks = ceil_div(sizes.depth, kBlockRows);
   const int64_t cost = sizes.pixels / slices * sizes.group * kBlockRows / 2;
-  parallel_for(slices * sizes.groups * blocks, cost, [&](Range part) {
+  parallel_flushing(slices * sizes.groups * blocks, cost, [&](Range part) {
     const Scratch<float> packed(Panels(kChunkPixels, sizes.group).size());
     const Scratch<float> strips(reader.scratch_floats());
     for_each_band(part, blocks, blocks, [&](int64_t item, Range band) {
@@ -223,7 +225,7 @@ void run(const FilterGradient& job) {
       });
     });
   });
-  parallel_for(slices > 1 ? filter_size : 0, slices * sizeof(float), [&](Range part) {
+  parallel_flushing(slices > 1 ? filter_size : 0, slices * sizeof(float), [&](Range part) {
     for (int64_t slice = 1; slice < slices; ++slice) {
       const float* terms = others + (slice - 1) * filter_size;
       for (int64_t i = part.begin; i < part.end; ++i) job.output[i] += terms[i];

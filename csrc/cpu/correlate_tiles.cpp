@@ -132,7 +132,7 @@ class Tiling {
   // `offset(v, u)` in the filter, which is negative if the filter has no such tap.
   template <class Body>
   void for_each_filter_row(Body body) const {
-    parallel_for(depth, kPoints * job.out_depth * sizeof(float), [&](Range part) {
+    parallel_flushing(depth, kPoints * job.out_depth * sizeof(float), [&](Range part) {
       for (int64_t k = part.begin; k < part.end; ++k) {
         const int64_t phase = k / job.depth;
         int64_t offsets[kTaps][kTaps];
@@ -234,7 +234,7 @@ void run(const Tiled<Correlate>& job) {
   const int64_t pixel_step = point_step(most * tiling.tile_floats);
   const int64_t sum_step = point_step(rows.size() * pitch);
   std::atomic<bool> is_finite = true;
-  parallel_for(tiling.tiles, tiling.phases * pitch * (128 + 8 * tiling.depth), [&](Range part) {
+  parallel_flushing(tiling.tiles, tiling.phases * pitch * (128 + 8 * tiling.depth), [&](Range part) {
     const Scratch<float> pixels(kPoints * pixel_step), sums(kPoints * sum_step);
     const Scratch<float> patch(tiling.patch_floats());
     Floats probe{};
@@ -258,7 +258,7 @@ void run(const Tiled<Correlate>& job) {
     }
     if (!is_all_zero(probe)) is_finite = false;
   });
-  parallel_for(is_late(job.epilogue) ? job.out_pixels() * job.out_depth : 0, 2 * sizeof(float),
+  parallel_flushing(is_late(job.epilogue) ? job.out_pixels() * job.out_depth : 0, 2 * sizeof(float),
                [&](Range part) { activate_late(job.epilogue, job.output, part); });
   *job.is_finite = is_finite;
 }
@@ -279,7 +279,7 @@ void run(const Tiled<FilterGradient>& job) {
   for (int64_t first = 0; first < tiling.tiles; first += most) {
     const int64_t count = std::min(most, tiling.tiles - first);
     const Panels panels(count * tiling.phases, job.out_depth);
-    parallel_for(count, 256 * (tiling.tile_floats + tiling.phases * pitch), [&](Range part) {
+    parallel_flushing(count, 256 * (tiling.tile_floats + tiling.phases * pitch), [&](Range part) {
       const Scratch<float> patch(tiling.patch_floats());
       for (int64_t i = part.begin; i < part.end; ++i) {
         tiling.transform_pixels(pixels + i * tiling.tile_floats, pixel_step, first + i, patch);
@@ -287,7 +287,7 @@ void run(const Tiled<FilterGradient>& job) {
                            i * tiling.phases);
       }
     });
-    parallel_for(kPoints, panels.size() * tiling.depth, [&](Range part) {
+    parallel_flushing(kPoints, panels.size() * tiling.depth, [&](Range part) {
       for (int64_t point = part.begin; point < part.end; ++point) {
         const Windows windows{pixels + point * pixel_step, rows,
                               std::span(runs).first(panels.depth), 1};

@@ -40,6 +40,7 @@ struct Tap {
 // Pixels that have the same taps: where their windows start, and their offsets in the result.
 struct Block {
   std::span<const Tap> taps;
+  int64_t source_ahead, target_ahead;  // From those to what a later block is the first to touch.
   const float* sources[kBlockPixels];
   int64_t targets[kBlockPixels];
 };
@@ -110,7 +111,8 @@ class Sweep {
                    Range firsts, std::span<const Tap> taps, Body& body) const {
     const int64_t source_step = taps.empty() ? 0 : columns.axis.stride * depth;
     const int64_t target_step = columns.output_step * depth;
-    Block block{taps};
+    const int64_t later = std::max<int64_t>(kBlockPixels, 768 / depth);
+    Block block{taps, (taps.empty() ? 0 : taps.back().source) + later * source_step, later * target_step};
     int count = 0;
     for (int64_t y = ys.begin; y < ys.end; ++y) {
       const int64_t row = image * rows.axis.size + rows.axis.position(y, firsts.begin);
@@ -151,7 +153,11 @@ TFOPS_KERNEL void weigh(const Block& block, const float* filter, int64_t depth,
   for_each_pixel<kPixels>([&](int i) { sources[i] = block.sources[i]; });
   for_each_floats(depth, [&](int64_t c, auto lanes) {
     Floats sums[kPixels];
-    for_each_pixel<kPixels>([&](int i) { sums[i] = Floats{}; });
+    for_each_pixel<kPixels>([&](int i) {
+      sums[i] = Floats{};
+      prefetch(sources[i], block.source_ahead + c);
+      write.ask_for(block.targets[i] + block.target_ahead + c);
+    });
     for (const Tap tap : block.taps) {
       const Floats weights = load_some(filter + tap.weights + c, lanes);
       const int64_t offset = tap.source + c;
@@ -159,7 +165,7 @@ TFOPS_KERNEL void weigh(const Block& block, const float* filter, int64_t depth,
         sums[i] = multiply_add(load_some(sources[i] + offset, lanes), weights, sums[i]);
       });
     }
-    for_each_pixel<kPixels>([&](int i) { write(block.targets[i], c, sums[i], lanes); });
+    for_each_pixel<kPixels>([&](int i) { write.store(block.targets[i], c, sums[i], lanes); });
   });
 }
 
@@ -171,7 +177,11 @@ TFOPS_KERNEL void add_products(const Block& block, const float* grad, int64_t de
   for_each_floats(depth, [&](int64_t c, auto lanes) {
     Floats grads[kPixels];
     for_each_pixel<kPixels>(
-        [&](int i) { grads[i] = load_some(grad + block.targets[i] + c, lanes); });
+        [&](int i) {
+      grads[i] = load_some(grad + block.targets[i] + c, lanes);
+      prefetch(sources[i], block.source_ahead + c);
+      prefetch(grad, block.targets[i] + block.target_ahead + c);
+    });
     for (const Tap tap : taps) {
       const int64_t offset = tap.source + c;
       Floats halves[2] = {};
@@ -192,7 +202,7 @@ int64_t line_cost(const Sweep& sweep, const CorrelationJob& job) {
 void correlate(const CorrelationJob& job, const Sweep& sweep, const float* filter,
                const Epilogue& epilogue, float* output) {
   const EpilogueWriter write(epilogue, output);
-  parallel_for(job.count * sweep.lines, line_cost(sweep, job), [&](Range part) {
+  parallel_flushing(job.count * sweep.lines, line_cost(sweep, job), [&](Range part) {
     sweep.for_each_block(
         part, [&](const Block& block, auto n) { weigh<n>(block, filter, job.depth, write); },
         [&](int64_t image, Range band) {
@@ -226,7 +236,7 @@ void run(const Depthwise<FilterGradient>& job) {
   const int64_t slices = std::bit_floor<uint64_t>(
       std::min({std::max<int64_t>(job.out_pixels() / kLeastPixels, 2), lines, kMostSlices}));
   const Scratch<float> totals(slices * size);
-  parallel_for(slices, lines / slices * line_cost(sweep, job), [&](Range part) {
+  parallel_flushing(slices, lines / slices * line_cost(sweep, job), [&](Range part) {
     const Scratch<float> sums(size);  // Of one band, which keeps their rounding error small.
     std::fill_n(sums.data(), size, 0.f);
     for (int64_t slice = part.begin; slice < part.end; ++slice) {

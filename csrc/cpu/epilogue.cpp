@@ -63,6 +63,13 @@ TFOPS_KERNEL void map(float* target, const float* source, int64_t count, const F
   });
 }
 
+constexpr int64_t kAtOnce = 4;  // Pixels whose terms are added in registers.
+
+// How far ahead of such pixels to ask for memory.
+int64_t lookahead(const ChannelJob& job) {
+  return std::max<int64_t>(kAtOnce * job.channels, 768);
+}
+
 struct Terms {
   Floats first, second;
 };
@@ -71,7 +78,6 @@ struct Terms {
 template <class TermsAt>
 TFOPS_KERNEL void add_terms(float* sums, int64_t pitch, Range pixels, int64_t channels,
                             const TermsAt terms_at) {
-  constexpr int64_t kAtOnce = 4;
   for (int64_t first = pixels.begin; first < pixels.end; first += kAtOnce) {
     const int64_t last = std::min(first + kAtOnce, pixels.end);
     for_each_floats(channels, [&](int64_t c, auto lanes) {
@@ -95,7 +101,7 @@ void add_totals(const ChannelJob& job, double* firsts, double* seconds, const Te
   const int64_t slices = std::bit_floor<uint64_t>(
       std::clamp<int64_t>(std::min(2 * bytes / kBytesPerThread, job.pixels / 16), 1, kMostSlices));
   const Scratch<double> totals(slices * 2 * pitch);
-  parallel_for(slices, 2 * bytes / slices, [&](Range part) {
+  parallel_flushing(slices, 2 * bytes / slices, [&](Range part) {
     const Scratch<float> sums(2 * pitch);
     for (int64_t slice = part.begin; slice < part.end; ++slice) {
       double* total = totals + slice * 2 * pitch;
@@ -138,7 +144,7 @@ void activate_late(const Epilogue& epilogue, float* output, Range elements) {
 template <>
 void run(const ApplyEpilogue& job) {
   const int64_t at_once = ceil_div(4096, job.channels);
-  parallel_for(job.pixels, 2 * job.channels * sizeof(float), [&](Range part) {
+  parallel_flushing(job.pixels, 2 * job.channels * sizeof(float), [&](Range part) {
     for_each_band(part, job.pixels, at_once, [&](int64_t, Range pixels) {
       write_pixels(job, pixels);
       activate_late(job.epilogue, job.output,
@@ -160,7 +166,8 @@ void run(const Moments& job) {
   for (float& value : guess) value = std::isfinite(value) ? value : 0;
   std::vector<double> sums(job.channels), squares(job.channels);
   add_totals(job, sums.data(), squares.data(),
-             [input = job.input, center = guess.data()](int64_t at, int64_t c, auto lanes) {
+             [input = job.input, center = guess.data(), ahead = lookahead(job)](int64_t at, int64_t c, auto lanes) {
+ prefetch(input, at + ahead);
                const Floats x = load_some(input + at, lanes) - load<kFloats>(center + c);
                return Terms{x, x * x};
              });
@@ -174,7 +181,12 @@ void run(const Moments& job) {
 template <>
 void run(const EpilogueGradient& job) {
   with_activation(job.epilogue, [&](auto activation) {
-    add_totals(job, job.of_shift, job.of_scale, [=](int64_t at, int64_t c, auto lanes) {
+    add_totals(job, job.of_shift, job.of_scale, [=, ahead = lookahead(job)](int64_t at, int64_t c, auto lanes) {
+      const auto ask_for = [&](const float* values) {
+        if (values) prefetch(values, at + ahead);
+      };
+      ask_for(job.grad), ask_for(job.kept), ask_for(job.sums);
+      ask_for(job.of_preactivation), ask_for(job.of_sums);
       const auto of_channel = [c](const float* vector) { return load<kFloats>(vector + c); };
       const Floats scale = of_channel(job.epilogue.scale);
       const Floats sums = job.sums ? load_some(job.sums + at, lanes) : Floats{};

@@ -28,8 +28,8 @@ struct Clamp {
 
 class EpilogueWriter {
  public:
-  EpilogueWriter(const Epilogue& epilogue, float* output)
-      : bias_(epilogue.bias),
+  EpilogueWriter(const Epilogue& epilogue, float* output, int64_t ahead = 512)
+      : ahead_(ahead), bias_(epilogue.bias),
         scale_(epilogue.scale),
         shift_(epilogue.shift),
         residual_(epilogue.residual),
@@ -37,15 +37,26 @@ class EpilogueWriter {
         clamp_(is_late(epilogue) ? Activation::kNone : epilogue.activation) {}
 
   // Writes `count` of `sums`, which start at `channel` of the pixel at that offset.
-  TFOPS_INLINE void operator()(int64_t pixel, int64_t channel, Floats sums, int64_t count) const {
+  TFOPS_INLINE void store(int64_t pixel, int64_t channel, Floats sums, int64_t count) const {
     Floats v = multiply_add(sums + load<kFloats>(bias_ + channel), load<kFloats>(scale_ + channel),
                             load<kFloats>(shift_ + channel));
     if (residual_) v += load_some(residual_ + pixel + channel, count);
-    prefetch_ahead(target_ + pixel + channel);
     store_some(target_ + pixel + channel, clamp_(v), count);
   }
 
+  TFOPS_INLINE void ask_for(int64_t offset) const {
+    prefetch(target_, offset);
+    if (residual_) prefetch(residual_, offset);
+  }
+
+  // `store`, for results that are written in order.
+  TFOPS_INLINE void operator()(int64_t pixel, int64_t channel, Floats sums, int64_t count) const {
+    ask_for(pixel + channel + ahead_);
+    store(pixel, channel, sums, count);
+  }
+
  private:
+  int64_t ahead_;
   const float *bias_, *scale_, *shift_, *residual_;
   float* target_;
   Clamp clamp_;

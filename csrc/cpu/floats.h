@@ -1,12 +1,40 @@
 // Vectors of float32, for the kernels that take no other type.
 #pragma once
 
-#include "cpu/simd.h"
+#include "cpu/parallel.h"
 
 namespace tfops::TFOPS_ISA {
 
 using Floats = Vec<float>;
 constexpr int kFloats = kLanes<float>;
+
+// While it lives, this thread takes subnormal numbers for zero, as TensorFlow's threads do. Pruned
+// channels are full of them, and each would cost tens of cycles.
+class FlushSubnormals {
+#ifdef __x86_64__
+ public:
+  FlushSubnormals() { _mm_setcsr(before_ | kFlushResults | kFlushOperands); }
+  ~FlushSubnormals() { _mm_setcsr(before_); }
+
+ private:
+  static constexpr unsigned kFlushResults = 1 << 15, kFlushOperands = 1 << 6;
+  const unsigned before_ = _mm_getcsr();
+#endif
+};
+
+template <class Body>
+void parallel_flushing(int64_t count, int64_t item_bytes, const Body& body) {
+  parallel_for(count, item_bytes, [&](Range part) {
+    [[maybe_unused]] const FlushSubnormals flush;
+    body(part);
+  });
+}
+
+// For an order of reading that the processor cannot foresee. The address need not be valid.
+TFOPS_INLINE void prefetch(const float* values, int64_t offset) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(values) + offset * sizeof(float);
+  __builtin_prefetch(reinterpret_cast<void*>(address));
+}
 
 // `a * b + c`, rounded once where the processor can. The compiler has been told not to fuse these.
 template <class V>

@@ -2,7 +2,7 @@
 // TFOPS_ISA names and with vectors of TFOPS_VECTOR_BYTES.
 #pragma once
 
-#ifdef __AVX2__
+#ifdef __x86_64__
 #include <immintrin.h>
 #endif
 

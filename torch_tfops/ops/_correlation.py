@@ -37,6 +37,7 @@ LANES = 16
 LEAST_DEPTH = LANES // 2  # With fewer input channels, their gradient leaves vectors mostly idle.
 # Those of transforming one vector of a tile's pixels, of its outputs, and of the filter.
 _PIXELS_COST, _OUTPUTS_COST, _FILTER_COST = 250, 250, 700
+_CACHED_FILTER_VECTORS = 512  # Beyond this, the transformed filter costs twice as much.
 # Smaller jobs gain little from tiles, and so keep sums of whole numbers exact.
 LEAST_TILED_COST = 100_000
 _MOST_FILTER_VECTORS = 8192  # Transformed, these take 19 MB. More would fall out of the cache.
@@ -98,8 +99,9 @@ def choose(
         results = down * across * _vectors(out_depth)
         each = results * (36 * down * across * depth + _OUTPUTS_COST)
         each += (2 * down - 1) * _vectors((2 * across - 1) * depth) * _PIXELS_COST
-        tiled = tile_count * each + results * depth * _FILTER_COST
-        if tiled < 0.85 * direct and results * depth <= _MOST_FILTER_VECTORS:
+        filter = results * depth
+        tiled = tile_count * each + filter * _FILTER_COST * (1 + (filter > _CACHED_FILTER_VECTORS))
+        if tiled < 0.85 * direct and filter <= _MOST_FILTER_VECTORS:
             return TILED, tiled
     return DIRECT, direct
 
