@@ -14,8 +14,8 @@ from torch.utils import cpp_extension
 
 FLAGS = [
     "-std=c++20",
-    # The stable ABI of torch 2.10: a library runs under any later torch, whichever built it.
-    "-DTORCH_TARGET_VERSION=0x020a000000000000",
+    # The stable ABI of torch 2.11: a library runs under any later torch, whichever built it.
+    "-DTORCH_TARGET_VERSION=0x020b000000000000",
 ]
 HOST_FLAGS = [
     *FLAGS,

@@ -36,6 +36,7 @@ TFOPS_KERNEL void turn(const InputGradient& job, int64_t tap, Range channels, co
       Floats rows[kFloats];
       const Floats scale = load<kFloats>(job.scale + o);
       for (int64_t i = 0; i < kFloats; ++i) {
+        prefetch(source, (kFloats + i) * pitch + o);
         rows[i] = load_some(source + std::min(i, last) * pitch + o, lanes) * scale;
       }
       transpose(rows);
@@ -220,6 +221,7 @@ void run(const FilterGradient& job) {
             {data, std::span(rows).subspan(ks.begin, ks.size()), corners, 1}, packed, panels,
             [=, starts = chunk.begin == pixels.begin](int64_t k, int64_t o, Floats sums) {
               float* sum = output + k * pitch + o;
+ prefetch(sum, kBlockRows * pitch);
               store_some(sum, starts ? sums : sums + load_some(sum, count - o), count - o);
             });
       });

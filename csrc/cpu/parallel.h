@@ -7,6 +7,7 @@
 #include <new>
 
 #include "common/jobs.h"
+#include "cpu/arena.h"
 #include "cpu/simd.h"
 
 namespace tfops::TFOPS_ISA {
@@ -49,7 +50,7 @@ template <class T>
 class Scratch {
  public:
   explicit Scratch(int64_t count)
-      : bytes_(count ? new char[count * sizeof(T) + kLine + kSlack] : nullptr),
+      : bytes_(count ? allocate(count * sizeof(T) + kLine + kSlack) : Bytes()),
         data_(reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(bytes_.get()) + kLine - 1) &
                                    -kLine)) {}
 
@@ -59,7 +60,18 @@ class Scratch {
  private:
   static constexpr uintptr_t kLine = 64, kSlack = 4 * kVectorBytes;
 
-  std::unique_ptr<char[]> bytes_;
+  struct Free {
+    int64_t in_arena;  // The size of a block that is from there.
+    void operator()(char* data) const { in_arena ? arena::give_back(data, in_arena) : delete[] data; }
+  };
+  using Bytes = std::unique_ptr<char[], Free>;
+
+  static Bytes allocate(int64_t size) {
+    char* data = static_cast<char*>(arena::take(size));
+    return data ? Bytes(data, Free{size}) : Bytes(new char[size], Free{0});
+  }
+
+  Bytes bytes_;
   T* data_;
 };
 

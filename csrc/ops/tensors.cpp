@@ -45,14 +45,6 @@ Tensor allocate_strided(const Tensor& like, ScalarType dtype, std::span<const in
   return tensor;
 }
 
-void fill_contiguous_strides(std::span<const int64_t> sizes, int64_t* strides) {
-  int64_t stride = 1;
-  for (size_t i = sizes.size(); i-- > 0;) {
-    strides[i] = stride;
-    stride = checked_product(stride, std::max<int64_t>(sizes[i], 1));
-  }
-}
-
 Shape strides_of(const Shape& sizes, Layout layout) {
   Shape strides;
   if (layout != Layout::kChannelsLast) {
@@ -73,6 +65,14 @@ int64_t checked_product(int64_t a, int64_t b) {
   int64_t product;
   check(!__builtin_mul_overflow(a, b, &product), "the result's size overflows 64 bits");
   return product;
+}
+
+void fill_contiguous_strides(std::span<const int64_t> sizes, int64_t* strides) {
+  int64_t stride = 1;
+  for (size_t i = sizes.size(); i-- > 0;) {
+    strides[i] = stride;
+    stride = checked_product(stride, std::max<int64_t>(sizes[i], 1));
+  }
 }
 
 Tensor allocate(const Tensor& like, ScalarType dtype, std::span<const int64_t> sizes) {

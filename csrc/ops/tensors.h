@@ -37,6 +37,8 @@ inline bool within(int64_t value, int64_t least, int64_t most) {
 
 int64_t checked_product(int64_t a, int64_t b);
 
+void fill_contiguous_strides(std::span<const int64_t> sizes, int64_t* strides);
+
 // A contiguous tensor on the device of `like`.
 Tensor allocate(const Tensor& like, ScalarType dtype, std::span<const int64_t> sizes);
 

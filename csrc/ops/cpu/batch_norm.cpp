@@ -13,7 +13,7 @@ std::tuple<Tensor, Tensor> channel_moments(const Tensor& given) {
   const Dense input(given);
   const ChannelJob shape = shape_of(input);
   const auto vector = [&] {
-    return allocate(given, ScalarType::Float, std::array{shape.channels});
+    return new_floats(given, std::array{shape.channels});
   };
   const Tensor mean = vector(), variance = vector();
   run_on_cpu(Moments{shape, input.data, mean.mutable_data_ptr<float>(),
@@ -28,7 +28,7 @@ Tensor norm_layer(const Tensor& given, const MaybeTensor& given_residual, const 
   const MaybeDense residual(given_residual, given.sizes());
   const ChannelJob shape = shape_of(input);
   const Affine affine(shape.channels, {}, gamma, beta, mean, variance, epsilon);
-  const Tensor output = allocate(given, ScalarType::Float, given.sizes());
+  const Tensor output = new_floats(given, given.sizes());
   const Epilogue epilogue = affine.epilogue(residual.data, activation, slope);
   run_on_cpu(ApplyEpilogue{shape, input.data, epilogue, output.mutable_data_ptr<float>()});
   return output;

@@ -3,12 +3,30 @@
 
 #include <cmath>
 
+#include "cpu/arena.h"
 #include "cpu/layer_jobs.h"
 #include "ops/backend.h"
 
 namespace tfops {
 
 using MaybeTensor = std::optional<Tensor>;
+
+// Like `allocate`, but a large one is from the arena, and so its storage cannot be resized.
+inline Tensor new_floats(const Tensor& like, std::span<const int64_t> sizes) {
+  Ints strides(sizes.size());
+  fill_contiguous_strides(sizes, strides.data());
+  const int64_t bytes = checked_product(checked_product(sizes[0], strides[0]), sizeof(float));
+  void* data = arena::take(bytes);
+  if (!data) return allocate(like, ScalarType::Float, sizes);
+  const auto give_back = [](void* block, void* size) {
+    arena::give_back(block, reinterpret_cast<intptr_t>(size));
+  };
+  AtenTensorHandle handle;
+  TORCH_ERROR_CODE_CHECK(torch_from_blob(data, sizes.size(), sizes.data(), strides.data(), 0,
+      aoti_torch_dtype_float32(), aoti_torch_device_type_cpu(), -1, &handle,
+      aoti_torch_layout_strided(), nullptr, 0, give_back, reinterpret_cast<void*>(bytes)));
+  return Tensor(handle);
+}
 
 // A float32 tensor on the CPU that is dense and not empty.
 struct Dense {
@@ -52,7 +70,7 @@ class Gradients {
   // Null if it is not wanted.
   float* add(Kind kind, std::span<const int64_t> sizes) {
     if (!wants(kind)) return nullptr;
-    return results_.emplace_back(allocate(like_, ScalarType::Float, sizes))
+    return results_.emplace_back(new_floats(like_, sizes))
         .mutable_data_ptr<float>();
   }
 
