@@ -9,6 +9,7 @@ import tensorflow as tf
 import tf2onnx
 import torch
 from ai_edge_litert.interpreter import Interpreter
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidGraph
 
 from torch_tfops import port
 
@@ -86,7 +87,8 @@ class FrozenGraph:
         given = tf.constant(images.numpy())
         return lambda: step(given)
 
-    def onnx_runtime(self, images: torch.Tensor) -> Call:
+    def onnx_runtime(self, images: torch.Tensor) -> Call | None:
+        """None if tf2onnx cannot convert the graph, as with Keras's GELU."""
         converted, _ = tf2onnx.convert.from_graph_def(
             self.graph,
             input_names=[self.input],
@@ -97,7 +99,10 @@ class FrozenGraph:
         options.intra_op_num_threads = torch.get_num_threads()
         # Its threads spin within a call, but leave the cores to the next entrant afterwards.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        session = onnxruntime.InferenceSession(converted.SerializeToString(), options)
+        try:
+            session = onnxruntime.InferenceSession(converted.SerializeToString(), options)
+        except InvalidGraph:
+            return None
         return lambda: session.run(None, {self.input: images.numpy()})[0]
 
 

@@ -38,7 +38,7 @@ def our_step(model: torch.nn.Module, images: torch.Tensor) -> Call:
 
 
 def beside(ours: Call, peers: dict[str, Call], unit: str) -> dict[str, float]:
-    seconds = race({name: [call] for name, call in {"eager": ours, **peers}.items()})
+    seconds = race({name: [call] for name, call in {"eager": ours, **peers}.items() if call})
     eager = seconds.pop("eager")
     ratios = {name: eager / s if "Compiled" in name else s / eager for name, s in seconds.items()}
     return {unit: eager * 1e3, **ratios}

@@ -49,11 +49,16 @@ struct Sizes {
   int64_t depth, pixels, group, groups;
 
   explicit Sizes(const CorrelationJob& job)
-      : depth(job.taps() * job.depth),
-        pixels(job.out_pixels()),
-        group(std::min(job.out_depth,
-                       kPanelWidth * std::max<int64_t>(kGroupBytes / 4 / kPanelWidth / depth, 1))),
-        groups(ceil_div(job.out_depth, group)) {}
+      : depth(job.taps() * job.depth), pixels(job.out_pixels()) {
+    const int64_t panels = ceil_div(job.out_depth, kPanelWidth);
+    // Threads had better share out a filter that is larger than the images, and each pack a part.
+    const int64_t values = job.pixels() * job.depth;
+    const bool is_mostly_filter = depth * job.out_depth > values && values * 4 <= 2 * kGroupBytes;
+    const int64_t most = is_mostly_filter ? 1 : kGroupBytes / 4 / kPanelWidth / depth;
+    groups = ceil_div(panels, std::max<int64_t>(most, 1));
+    group = std::min(job.out_depth, ceil_div(panels, groups) * kPanelWidth);
+    groups = ceil_div(job.out_depth, group);
+  }
 };
 
 // `pack_filter(target, panels, channels)` gives the weights of some of the result's channels, and
@@ -84,8 +89,10 @@ void correlate(const CorrelationJob& job, const Epilogue& epilogue, float* outpu
           }
         });
         multiply({data, corners, runs, length}, packed, panels,
-                 [=, write = EpilogueWriter(epilogue, output, pitch * std::max<int64_t>(kBlockRows, 512 / pitch)), targets = &targets[0]](
-                     int64_t i, int64_t o, Floats sums) {
+                 [=,
+                  write = EpilogueWriter(epilogue, output,
+                                         pitch * std::max<int64_t>(kBlockRows, 512 / pitch)),
+                  targets = &targets[0]](int64_t i, int64_t o, Floats sums) {
                    write(targets[i], first + o, sums, end - first - o);
                  });
         const int64_t step = sizes.groups == 1 ? count : 1;
@@ -156,7 +163,7 @@ void run(const InputGradient& job) {
   if (!std::ranges::all_of(phases,
                            [&](auto& some) { return std::ranges::all_of(some, has_taps); })) {
     parallel_flushing(job.pixels() * job.depth, sizeof(float),
-                 [&](Range part) { std::fill_n(job.output + part.begin, part.size(), 0.f); });
+                      [&](Range part) { std::fill_n(job.output + part.begin, part.size(), 0.f); });
   }
   const Plain plain(job.depth);
   for (const Phase& z : phases[0]) {
@@ -221,7 +228,7 @@ void run(const FilterGradient& job) {
             {data, std::span(rows).subspan(ks.begin, ks.size()), corners, 1}, packed, panels,
             [=, starts = chunk.begin == pixels.begin](int64_t k, int64_t o, Floats sums) {
               float* sum = output + k * pitch + o;
- prefetch(sum, kBlockRows * pitch);
+              prefetch(sum, kBlockRows * pitch);
               store_some(sum, starts ? sums : sums + load_some(sum, count - o), count - o);
             });
       });

@@ -234,32 +234,33 @@ void run(const Tiled<Correlate>& job) {
   const int64_t pixel_step = point_step(most * tiling.tile_floats);
   const int64_t sum_step = point_step(rows.size() * pitch);
   std::atomic<bool> is_finite = true;
-  parallel_flushing(tiling.tiles, tiling.phases * pitch * (128 + 8 * tiling.depth), [&](Range part) {
-    const Scratch<float> pixels(kPoints * pixel_step), sums(kPoints * sum_step);
-    const Scratch<float> patch(tiling.patch_floats());
-    Floats probe{};
-    for (int64_t first = part.begin; first < part.end; first += most) {
-      const int64_t count = std::min(most, part.end - first);
-      for (int64_t i = 0; i < count; ++i) {
-        tiling.transform_pixels(pixels + i * tiling.tile_floats, pixel_step, first + i, patch);
-      }
-      for (int point = 0; point < kPoints; ++point) {
-        const Windows windows{pixels + point * pixel_step,
-                              std::span(rows).first(count * tiling.phases), runs, length};
-        multiply(windows, filter + point * filter_step, panels,
-                 [=, target = sums + point * sum_step](int64_t row, int64_t o, Floats value) {
-                   store(target + row * pitch + o, value);
-                 });
-      }
-      for (int64_t i = 0; i < count; ++i) {
-        probe += write_outputs(tiling, job, first + i, sums + i * tiling.phases * pitch, sum_step,
-                               pitch);
-      }
-    }
-    if (!is_all_zero(probe)) is_finite = false;
-  });
+  parallel_flushing(
+      tiling.tiles, tiling.phases * pitch * (128 + 8 * tiling.depth), [&](Range part) {
+        const Scratch<float> pixels(kPoints * pixel_step), sums(kPoints * sum_step);
+        const Scratch<float> patch(tiling.patch_floats());
+        Floats probe{};
+        for (int64_t first = part.begin; first < part.end; first += most) {
+          const int64_t count = std::min(most, part.end - first);
+          for (int64_t i = 0; i < count; ++i) {
+            tiling.transform_pixels(pixels + i * tiling.tile_floats, pixel_step, first + i, patch);
+          }
+          for (int point = 0; point < kPoints; ++point) {
+            const Windows windows{pixels + point * pixel_step,
+                                  std::span(rows).first(count * tiling.phases), runs, length};
+            multiply(windows, filter + point * filter_step, panels,
+                     [=, target = sums + point * sum_step](int64_t row, int64_t o, Floats value) {
+                       store(target + row * pitch + o, value);
+                     });
+          }
+          for (int64_t i = 0; i < count; ++i) {
+            probe += write_outputs(tiling, job, first + i, sums + i * tiling.phases * pitch,
+                                   sum_step, pitch);
+          }
+        }
+        if (!is_all_zero(probe)) is_finite = false;
+      });
   parallel_flushing(is_late(job.epilogue) ? job.out_pixels() * job.out_depth : 0, 2 * sizeof(float),
-               [&](Range part) { activate_late(job.epilogue, job.output, part); });
+                    [&](Range part) { activate_late(job.epilogue, job.output, part); });
   *job.is_finite = is_finite;
 }
 

@@ -112,7 +112,8 @@ class Sweep {
     const int64_t source_step = taps.empty() ? 0 : columns.axis.stride * depth;
     const int64_t target_step = columns.output_step * depth;
     const int64_t later = std::max<int64_t>(kBlockPixels, 768 / depth);
-    Block block{taps, (taps.empty() ? 0 : taps.back().source) + later * source_step, later * target_step};
+    Block block{taps, (taps.empty() ? 0 : taps.back().source) + later * source_step,
+                later * target_step};
     int count = 0;
     for (int64_t y = ys.begin; y < ys.end; ++y) {
       const int64_t row = image * rows.axis.size + rows.axis.position(y, firsts.begin);
@@ -176,8 +177,7 @@ TFOPS_KERNEL void add_products(const Block& block, const float* grad, int64_t de
   const std::span<const Tap> taps = block.taps;
   for_each_floats(depth, [&](int64_t c, auto lanes) {
     Floats grads[kPixels];
-    for_each_pixel<kPixels>(
-        [&](int i) {
+    for_each_pixel<kPixels>([&](int i) {
       grads[i] = load_some(grad + block.targets[i] + c, lanes);
       prefetch(sources[i], block.source_ahead + c);
       prefetch(grad, block.targets[i] + block.target_ahead + c);

@@ -166,8 +166,9 @@ void run(const Moments& job) {
   for (float& value : guess) value = std::isfinite(value) ? value : 0;
   std::vector<double> sums(job.channels), squares(job.channels);
   add_totals(job, sums.data(), squares.data(),
-             [input = job.input, center = guess.data(), ahead = lookahead(job)](int64_t at, int64_t c, auto lanes) {
- prefetch(input, at + ahead);
+             [input = job.input, center = guess.data(), ahead = lookahead(job)](
+                 int64_t at, int64_t c, auto lanes) {
+               prefetch(input, at + ahead);
                const Floats x = load_some(input + at, lanes) - load<kFloats>(center + c);
                return Terms{x, x * x};
              });
@@ -181,28 +182,31 @@ void run(const Moments& job) {
 template <>
 void run(const EpilogueGradient& job) {
   with_activation(job.epilogue, [&](auto activation) {
-    add_totals(job, job.of_shift, job.of_scale, [=, ahead = lookahead(job)](int64_t at, int64_t c, auto lanes) {
-      const auto ask_for = [&](const float* values) {
-        if (values) prefetch(values, at + ahead);
-      };
-      ask_for(job.grad), ask_for(job.kept), ask_for(job.sums);
-      ask_for(job.of_preactivation), ask_for(job.of_sums);
-      const auto of_channel = [c](const float* vector) { return load<kFloats>(vector + c); };
-      const Floats scale = of_channel(job.epilogue.scale);
-      const Floats sums = job.sums ? load_some(job.sums + at, lanes) : Floats{};
-      const Floats argument = job.kept ? load_some(job.kept + at, lanes)
-                                       : multiply_add(sums, scale, of_channel(job.epilogue.shift));
-      const Floats g = activation.gradient(load_some(job.grad + at, lanes), argument);
-      const Floats x = job.center ? sums - of_channel(job.center) : sums;
-      if (job.of_preactivation) store_some(job.of_preactivation + at, g, lanes);
-      if (job.of_sums) {
-        const Floats result =
-            job.factor ? multiply_add(x, of_channel(job.factor), g * scale + of_channel(job.offset))
-                       : g * scale;
-        store_some(job.of_sums + at, result, lanes);
-      }
-      return Terms{g, g * x};
-    });
+    add_totals(
+        job, job.of_shift, job.of_scale,
+        [=, ahead = lookahead(job)](int64_t at, int64_t c, auto lanes) {
+          const auto ask_for = [&](const float* values) {
+            if (values) prefetch(values, at + ahead);
+          };
+          ask_for(job.grad), ask_for(job.kept), ask_for(job.sums);
+          ask_for(job.of_preactivation), ask_for(job.of_sums);
+          const auto of_channel = [c](const float* vector) { return load<kFloats>(vector + c); };
+          const Floats scale = of_channel(job.epilogue.scale);
+          const Floats sums = job.sums ? load_some(job.sums + at, lanes) : Floats{};
+          const Floats argument = job.kept
+                                      ? load_some(job.kept + at, lanes)
+                                      : multiply_add(sums, scale, of_channel(job.epilogue.shift));
+          const Floats g = activation.gradient(load_some(job.grad + at, lanes), argument);
+          const Floats x = job.center ? sums - of_channel(job.center) : sums;
+          if (job.of_preactivation) store_some(job.of_preactivation + at, g, lanes);
+          if (job.of_sums) {
+            const Floats result = job.factor ? multiply_add(x, of_channel(job.factor),
+                                                            g * scale + of_channel(job.offset))
+                                             : g * scale;
+            store_some(job.of_sums + at, result, lanes);
+          }
+          return Terms{g, g * x};
+        });
   });
 }
 

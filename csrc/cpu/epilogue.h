@@ -29,7 +29,8 @@ struct Clamp {
 class EpilogueWriter {
  public:
   EpilogueWriter(const Epilogue& epilogue, float* output, int64_t ahead = 512)
-      : ahead_(ahead), bias_(epilogue.bias),
+      : ahead_(ahead),
+        bias_(epilogue.bias),
         scale_(epilogue.scale),
         shift_(epilogue.shift),
         residual_(epilogue.residual),

@@ -62,7 +62,9 @@ class Scratch {
 
   struct Free {
     int64_t in_arena;  // The size of a block that is from there.
-    void operator()(char* data) const { in_arena ? arena::give_back(data, in_arena) : delete[] data; }
+    void operator()(char* data) const {
+      in_arena ? arena::give_back(data, in_arena) : delete[] data;
+    }
   };
   using Bytes = std::unique_ptr<char[], Free>;
 

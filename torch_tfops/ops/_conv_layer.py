@@ -9,7 +9,7 @@ from torch import Tensor
 from .._layout import NHWC
 from .._window import WindowAxis, unit_axis
 from ._convolve import plan_for
-from ._correlation import DEPTHWISE, TORCH, ConvLayerBackward, Methods, flattened, methods_for
+from ._correlation import DEPTHWISE, TORCH, Methods, conv_layer_backward, flattened, methods_for
 from ._epilogue import (
     ACTIVATION,
     BETA,
@@ -22,6 +22,7 @@ from ._epilogue import (
     RESIDUAL,
     Activation,
     EpilogueFunction,
+    bare_op,
 )
 from ._norm_layer import normalized
 
@@ -45,13 +46,24 @@ def _result_shape(input: Tensor, filter: Tensor, fields: Sequence[int], method: 
     return [*input.shape[: -1 - len(lengths)], *lengths, depth]
 
 
-class ConvLayer(EpilogueFunction):
-    schema = f"conv_layer({_ARGUMENTS}) -> Tensor"
-    bits = INPUT, RESIDUAL, FILTER, BIAS, GAMMA, BETA
+def _result_like(input: Tensor, residual: Tensor | None, filter: Tensor, *rest: Any) -> Any:
+    return input.new_empty(_result_shape(input, filter, *rest[-4:-2]))
 
-    @staticmethod
-    def fake(input: Tensor, residual: Tensor | None, filter: Tensor, *rest: Any) -> Any:
-        return input.new_empty(_result_shape(input, filter, *rest[-4:-2]))
+
+def _results_like(input: Tensor, residual: Tensor | None, filter: Tensor, *rest: Any) -> Any:
+    return tuple(_result_like(input, residual, filter, *rest) for _ in range(2))
+
+
+_conv_layer = bare_op(f"conv_layer({_ARGUMENTS}) -> Tensor", _result_like)
+_conv_layer_keeping = bare_op(
+    f"conv_layer_keeping({_ARGUMENTS}) -> (Tensor, Tensor)", _results_like
+)
+
+
+class ConvLayer(EpilogueFunction):
+    schema = f"recorded_conv_layer({_ARGUMENTS}) -> Tensor"
+    kernel, fake = staticmethod(_conv_layer), staticmethod(_result_like)
+    bits = INPUT, RESIDUAL, FILTER, BIAS, GAMMA, BETA
 
     @classmethod
     def save(cls, ctx: Any, args: tuple[Any, ...], output: Any) -> None:
@@ -77,17 +89,14 @@ class ConvLayer(EpilogueFunction):
         cls, grad: Tensor, kept: Tensor | None, tensors: Sequence[Any], settings: Any, wanted: int
     ) -> Sequence[Tensor]:
         operands = grad, kept, *tensors[:4], *tensors[5:]  # All but beta.
-        return ConvLayerBackward.call(*operands, *settings[:4], *settings[5:], wanted)  # type: ignore[no-any-return]
+        return conv_layer_backward(*operands, *settings[:4], *settings[5:], wanted)  # type: ignore[no-any-return]
 
 
 class ConvLayerKeeping(ConvLayer):
     """It also gives the activation's argument, which its gradient reads instead of the result."""
 
-    schema = f"conv_layer_keeping({_ARGUMENTS}) -> (Tensor, Tensor)"
-
-    @staticmethod
-    def fake(*args: Any) -> tuple[Tensor, Tensor]:
-        return ConvLayer.fake(*args), ConvLayer.fake(*args)
+    schema = f"recorded_conv_layer_keeping({_ARGUMENTS}) -> (Tensor, Tensor)"
+    kernel, fake = staticmethod(_conv_layer_keeping), staticmethod(_results_like)
 
     @classmethod
     def save(cls, ctx: Any, args: tuple[Any, ...], output: Any) -> None:
@@ -96,8 +105,7 @@ class ConvLayerKeeping(ConvLayer):
         cls.keep(ctx, args, output[1])
 
 
-# torch.compile cannot trace a Function's attributes.
-_conv_layer, _conv_layer_keeping = ConvLayer.call, ConvLayerKeeping.call
+_record, _record_keeping = ConvLayer.recorder(), ConvLayerKeeping.recorder()
 
 
 class Geometry(NamedTuple):
@@ -130,8 +138,9 @@ def conv_layer(
     ``may_change`` says that the result may be changed in place before the backward pass.
     """
     fields, _, (forward, untiled, for_input, for_filter) = geometry
-    settings = fields, untiled if trains else forward, for_input, for_filter
+    methods = untiled if trains else forward, for_input, for_filter
+    arguments = input, residual, *weights, *activation, fields, *methods
     # Of torch's own activations, only ReLU reads its result again.
     if trains and activation.kind > (RELU if may_change else LEAKY_RELU):
-        return _conv_layer_keeping(input, residual, *weights, *activation, *settings)[0]  # type: ignore[no-any-return]
-    return _conv_layer(input, residual, *weights, *activation, *settings)  # type: ignore[no-any-return]
+        return _record_keeping(*arguments)[0]  # type: ignore[no-any-return]
+    return (_record if trains else _conv_layer)(*arguments)  # type: ignore[no-any-return]

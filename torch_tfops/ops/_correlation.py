@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._function import NativeFunction
 from .._internals import kernel_of
 from .._layout import NCHW, NHWC, as_nhwc
 from .._library import LIBRARY, available_instruction_sets
 from .._window import WindowAxis
 from ._convolve import convolve_transposed, plan_for, weight_order
-from ._epilogue import ACTIVATION, BETA, BIAS, FILTER, GAMMA, INPUT, RESIDUAL
+from ._epilogue import ACTIVATION, BETA, BIAS, FILTER, GAMMA, INPUT, RESIDUAL, bare_op
 from ._resample import dense, dense_images
 
 # The result is written to `room` if that is contiguous.
@@ -48,21 +47,19 @@ _LARGE_COST = 5_000_000  # From here on, the set-up of torch's method does not s
 TORCH, DIRECT, TILED, DEPTHWISE = range(4)
 
 
-class ConvLayerBackward(NativeFunction):
-    """It gives the gradients that are ``wanted``. ``kept`` shows the activation's derivative."""
+def _gradients_like(grad: Tensor, kept: Any, input: Tensor, filter: Tensor, *rest: Any) -> Any:
+    shapes = {INPUT: input.shape, RESIDUAL: grad.shape, FILTER: filter.shape}
+    shapes |= dict.fromkeys([BIAS, GAMMA, BETA], grad.shape[-1:])
+    return [grad.new_empty(shape) for bit, shape in shapes.items() if bit & rest[-1]]
 
-    schema = (
-        "conv_layer_backward(Tensor grad, Tensor? kept, Tensor input, Tensor filter, Tensor? bias, "
-        f"Tensor? gamma, Tensor? mean, Tensor? variance, float epsilon, {ACTIVATION}, int[] axes, "
-        "int input_method, int filter_method, int wanted) -> Tensor[]"
-    )
-    differentiable = False
 
-    @staticmethod
-    def fake(grad: Tensor, kept: Any, input: Tensor, filter: Tensor, *rest: Any) -> list[Tensor]:
-        shapes = {INPUT: input.shape, RESIDUAL: grad.shape, FILTER: filter.shape}
-        shapes |= dict.fromkeys([BIAS, GAMMA, BETA], grad.shape[-1:])
-        return [grad.new_empty(shape) for bit, shape in shapes.items() if bit & rest[-1]]
+# It gives the gradients that are `wanted`. `kept` shows the activation's derivative.
+conv_layer_backward = bare_op(
+    "conv_layer_backward(Tensor grad, Tensor? kept, Tensor input, Tensor filter, Tensor? bias, "
+    f"Tensor? gamma, Tensor? mean, Tensor? variance, float epsilon, {ACTIVATION}, int[] axes, "
+    "int input_method, int filter_method, int wanted) -> Tensor[]",
+    _gradients_like,
+)
 
 
 def _vectors(channels: int) -> int:
@@ -219,7 +216,7 @@ class Correlation:
     ) -> Tensor:
         tensors = as_nhwc(grad, self.layout), None, images, self._for_native(filter), *[None] * 4
         settings = 0.0, 0, 0.0, self.fields, method, method, wanted
-        result: Tensor = ConvLayerBackward.run(*tensors, *settings)[0]
+        result: Tensor = conv_layer_backward(*tensors, *settings)[0]
         return result
 
 

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from .._eager import gradients_by_recomputing
 from .._function import NativeFunction
-from .._internals import is_transformed
+from .._internals import is_transformed, kernel_of
+from .._library import LIBRARY
 
 # As in csrc/cpu/layer_jobs.h. Up to LEAKY_RELU they are made of straight lines.
 LINEAR, RELU, RELU6, LEAKY_RELU, SILU, HARD_SWISH = range(6)
@@ -45,13 +47,44 @@ def _through_lines(grad: Tensor, kept: Tensor, activation: Activation) -> Tensor
     return torch.where(is_flat, grad * activation.slope if activation.slope else 0, grad)
 
 
-class EpilogueFunction(NativeFunction):
-    """An op of an input, a residual and weights, for the calls that `may_fuse` allows.
+def needs_gradient(tensors: Sequence[Tensor | None]) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
 
-    Its settings start with an epsilon and the activation.
+
+def bare_op(schema: str, fake: Callable[..., Any]) -> Callable[..., Any]:
+    """A native op that autograd does not see, so that a call runs no Python on its way."""
+    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    op = getattr(torch.ops.torch_tfops, name).default
+    torch.library.register_fake(op, fake, lib=LIBRARY)
+    LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    kernel = kernel_of(op)
+    return lambda *args: op(*args) if is_compiling() else kernel(*args)
+
+
+class EpilogueFunction(NativeFunction):
+    """The derivatives of a `bare_op`, its ``kernel``, for the calls that `may_fuse` allows.
+
+    It takes an input, a residual and weights. Its settings are an epsilon, the activation,
+    and more.
     """
 
     bits: Sequence[int]  # For the leading tensors, which are those that may need a gradient.
+
+    @classmethod
+    def forward(cls, ctx: Any, *args: Any) -> Any:
+        assert cls.kernel
+        cls.save(ctx, args, output := cls.kernel(*args))
+        return output
+
+    @classmethod
+    def recorder(cls) -> Callable[..., Any]:
+        """Runs the op and records it. torch.compile cannot trace a Function's attributes."""
+        op, differentiate = cls.op, cls.differentiate
+        return lambda *args: op(*args) if is_compiling() else differentiate(*args)
 
     @classmethod
     def composed(cls, *args: Any) -> Tensor:

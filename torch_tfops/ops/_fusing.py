@@ -21,7 +21,7 @@ from .._signatures import public
 from . import convolution
 from ._conv_layer import NO_NORM, Geometry, conv_layer, geometry_for
 from ._correlation import TORCH
-from ._epilogue import FUNCTIONS, SILU, Activation
+from ._epilogue import FUNCTIONS, SILU, Activation, needs_gradient
 from ._norm_layer import channel_moments, norm_layer
 
 # With fewer rows, a product only streams its matrix, and torch's does that without packing it.
@@ -101,10 +101,7 @@ def convolve(
         return None
     if not (_is_float32_on_cpu(input) and filter.dtype is torch.float32):
         return None
-    trains = False
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            trains = trains or (tensor is not None and tensor.requires_grad)
+    trains = needs_gradient(tensors)
     try:
         resolve = _resolve_compiled if is_compiling() else _resolve_once
         geometry = resolve(input.shape, filter.shape, window, pads)
@@ -116,7 +113,7 @@ def convolve(
                 return None
         weights = filter, bias, *norm
         return conv_layer(input, residual, weights, activation, geometry, trains, may_change)
-    except (ValueError, TypeError):
+    except (RuntimeError, TypeError, ValueError):
         return None
 
 
@@ -138,18 +135,20 @@ def normalize(
         return None
     if residual is not None and (residual.shape != input.shape or not _is_float32_on_cpu(residual)):
         return None
-    for vector in vectors:
+    for vector in (
+        vectors if of_batch or is_compiling() else ()
+    ):  # The op checks those that it gets.
         if vector is not None and (vector.shape != input.shape[-1:] or vector.dtype != input.dtype):
             return None
     gamma, beta, mean, variance = vectors
     try:
         if of_batch:
-            mean, variance = channel_moments(input)
+            mean, variance = channel_moments(input.detach() if is_compiling() else input)
         elif mean is None or variance is None or mean.requires_grad or variance.requires_grad:
             return None
         settings = epsilon, *activation, of_batch
         return norm_layer(input, residual, gamma, beta, mean, variance, *settings), mean, variance
-    except ValueError:
+    except (RuntimeError, ValueError):
         return None
 
 
@@ -158,7 +157,7 @@ def silu(input: Tensor) -> Tensor:
     """``F.silu``, rounded as the fused kernels do, so that fusing changes no bit."""
     is_native = may_fuse((input,)) and _is_float32_on_cpu(input) and input.is_contiguous()
     if is_native and input.ndim and input.numel():
-        return norm_layer(input, *[None] * 5, 0.0, SILU, 0.0, False)  # type: ignore[no-any-return]
+        return norm_layer(input, *[None] * 5, 0.0, SILU, 0.0, False)
     return torch.nn.functional.silu(input)
 
 

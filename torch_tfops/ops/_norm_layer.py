@@ -6,12 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._function import NativeFunction
-from ._epilogue import ACTIVATION, BETA, GAMMA, INPUT, LEAKY_RELU, RESIDUAL, EpilogueFunction
+from ._epilogue import (
+    ACTIVATION,
+    BETA,
+    GAMMA,
+    INPUT,
+    LEAKY_RELU,
+    RESIDUAL,
+    EpilogueFunction,
+    bare_op,
+    needs_gradient,
+)
 
 _VECTORS = "Tensor? gamma, Tensor? beta, Tensor? mean, Tensor? variance"
 # `of_batch` says that the mean and the variance are the input's own.
 _SETTINGS = f"float epsilon, {ACTIVATION}, bool of_batch"
+_ARGUMENTS = f"Tensor input, Tensor? residual, {_VECTORS}, {_SETTINGS}"
 
 
 def normalized(
@@ -30,38 +40,34 @@ def normalized(
     return output if beta is None else output + beta
 
 
-class ChannelMoments(NativeFunction):
-    """Each channel's mean and biased variance."""
-
-    schema = "channel_moments(Tensor input) -> (Tensor, Tensor)"
-    differentiable = False
-
-    @staticmethod
-    def fake(input: Tensor) -> tuple[Tensor, Tensor]:
-        return input.new_empty(input.shape[-1]), input.new_empty(input.shape[-1])
+def _moments_like(input: Tensor) -> tuple[Tensor, Tensor]:
+    return input.new_empty(input.shape[-1]), input.new_empty(input.shape[-1])
 
 
-class NormLayerBackward(NativeFunction):
-    schema = (
-        f"norm_layer_backward(Tensor grad, Tensor? kept, Tensor input, {_VECTORS}, {_SETTINGS}, "
-        "int wanted) -> Tensor[]"
-    )
-    differentiable = False
+def _result_like(input: Tensor, *rest: Any) -> Tensor:
+    return input.new_empty(input.shape)
 
-    @staticmethod
-    def fake(grad: Tensor, *rest: Any) -> list[Tensor]:
-        shapes = {INPUT: grad.shape, RESIDUAL: grad.shape}
-        shapes |= dict.fromkeys([GAMMA, BETA], grad.shape[-1:])
-        return [grad.new_empty(shape) for bit, shape in shapes.items() if bit & rest[-1]]
+
+def _gradients_like(grad: Tensor, *rest: Any) -> list[Tensor]:
+    shapes = {INPUT: grad.shape, RESIDUAL: grad.shape}
+    shapes |= dict.fromkeys([GAMMA, BETA], grad.shape[-1:])
+    return [grad.new_empty(shape) for bit, shape in shapes.items() if bit & rest[-1]]
+
+
+# Each channel's mean and biased variance.
+channel_moments = bare_op("channel_moments(Tensor input) -> (Tensor, Tensor)", _moments_like)
+_norm_layer = bare_op(f"norm_layer({_ARGUMENTS}) -> Tensor", _result_like)
+_norm_layer_backward = bare_op(
+    f"norm_layer_backward(Tensor grad, Tensor? kept, Tensor input, {_VECTORS}, {_SETTINGS}, "
+    "int wanted) -> Tensor[]",
+    _gradients_like,
+)
 
 
 class NormLayer(EpilogueFunction):
-    schema = f"norm_layer(Tensor input, Tensor? residual, {_VECTORS}, {_SETTINGS}) -> Tensor"
+    schema = f"recorded_norm_layer({_ARGUMENTS}) -> Tensor"
+    kernel, fake = staticmethod(_norm_layer), staticmethod(_result_like)
     bits = INPUT, RESIDUAL, GAMMA, BETA
-
-    @staticmethod
-    def fake(input: Tensor, *rest: Any) -> Tensor:
-        return input.new_empty(input.shape)
 
     @classmethod
     def save(cls, ctx: Any, args: tuple[Any, ...], output: Tensor) -> None:
@@ -79,8 +85,11 @@ class NormLayer(EpilogueFunction):
     def native_gradients(
         cls, grad: Tensor, kept: Tensor | None, tensors: Sequence[Any], settings: Any, wanted: int
     ) -> Sequence[Tensor]:
-        return NormLayerBackward.call(grad, kept, *tensors, *settings, wanted)  # type: ignore[no-any-return]
+        return _norm_layer_backward(grad, kept, *tensors, *settings, wanted)  # type: ignore[no-any-return]
 
 
-# torch.compile cannot trace a Function's attributes.
-channel_moments, norm_layer = ChannelMoments.call, NormLayer.call
+_record = NormLayer.recorder()
+
+
+def norm_layer(*args: Any) -> Tensor:
+    return (_record if needs_gradient(args[:4]) else _norm_layer)(*args)  # type: ignore[no-any-return]

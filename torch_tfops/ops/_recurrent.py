@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from ._gru import gru, gru_applies
+
 
 class Cell(NamedTuple):
     """Weights as Keras has them: an LSTM's gates are i, f, c and o, and a GRU's z, r and h.
@@ -67,6 +69,10 @@ def _has_kernel(cell: Cell) -> bool:
 def _fused(
     cell: Cell, sequences: Tensor, states: Sequence[Tensor]
 ) -> tuple[Tensor, Sequence[Tensor]]:
+    if cell.kind == "gru" and gru_applies(sequences, states[0], *cell[1:4], cell.recurrent_bias):
+        projected = torch.nn.functional.linear(sequences, cell.kernel.t(), cell.bias)
+        outputs = gru(projected, states[0], cell.recurrent_kernel, cell.recurrent_bias)
+        return outputs, [outputs[-1]]
     weights = [cell.kernel.t(), cell.recurrent_kernel.t()]
     if cell.bias is not None:
         has_own = cell.recurrent_bias is not None

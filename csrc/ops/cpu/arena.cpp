@@ -35,7 +35,8 @@ class Arena {
 
   void* take(int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    const auto gap = std::ranges::find_if(gaps_, [&](auto g) { return g.second - g.first >= bytes; });
+    const auto gap =
+        std::ranges::find_if(gaps_, [&](auto g) { return g.second - g.first >= bytes; });
     if (gap == gaps_.end()) return nullptr;
     auto node = gaps_.extract(gap);
     const int64_t begin = std::exchange(node.key(), node.key() + bytes);

@@ -12,9 +12,7 @@ ChannelJob shape_of(const Dense& input) {
 std::tuple<Tensor, Tensor> channel_moments(const Tensor& given) {
   const Dense input(given);
   const ChannelJob shape = shape_of(input);
-  const auto vector = [&] {
-    return new_floats(given, std::array{shape.channels});
-  };
+  const auto vector = [&] { return new_floats(given, std::array{shape.channels}); };
   const Tensor mean = vector(), variance = vector();
   run_on_cpu(Moments{shape, input.data, mean.mutable_data_ptr<float>(),
                      variance.mutable_data_ptr<float>()});

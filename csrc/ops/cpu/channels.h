@@ -23,8 +23,9 @@ inline Tensor new_floats(const Tensor& like, std::span<const int64_t> sizes) {
   };
   AtenTensorHandle handle;
   TORCH_ERROR_CODE_CHECK(torch_from_blob(data, sizes.size(), sizes.data(), strides.data(), 0,
-      aoti_torch_dtype_float32(), aoti_torch_device_type_cpu(), -1, &handle,
-      aoti_torch_layout_strided(), nullptr, 0, give_back, reinterpret_cast<void*>(bytes)));
+                                         aoti_torch_dtype_float32(), aoti_torch_device_type_cpu(),
+                                         -1, &handle, aoti_torch_layout_strided(), nullptr, 0,
+                                         give_back, reinterpret_cast<void*>(bytes)));
   return Tensor(handle);
 }
 
@@ -70,8 +71,7 @@ class Gradients {
   // Null if it is not wanted.
   float* add(Kind kind, std::span<const int64_t> sizes) {
     if (!wants(kind)) return nullptr;
-    return results_.emplace_back(new_floats(like_, sizes))
-        .mutable_data_ptr<float>();
+    return results_.emplace_back(new_floats(like_, sizes)).mutable_data_ptr<float>();
   }
 
   std::vector<Tensor> take() { return std::move(results_); }

@@ -88,8 +88,8 @@ Tensor correlate(const Tensor& given, const Tensor& filter, const MaybeTensor& b
   const Dense input(given);
   convolution.job.images = input.data;
   const Affine affine(convolution.job.out_depth, bias, {}, {}, {}, {}, 0);
-  const Tensor output = room ? Dense(*room, convolution.out_sizes).tensor
-                             : new_floats(given, convolution.out_sizes);
+  const Tensor output =
+      room ? Dense(*room, convolution.out_sizes).tensor : new_floats(given, convolution.out_sizes);
   convolution.run(Correlate{convolution.job, convolution.filter.data, affine.epilogue(),
                             output.mutable_data_ptr<float>()},
                   method);
@@ -153,7 +153,8 @@ std::vector<Tensor> conv_layer_backward(const Tensor& given_grad, const MaybeTen
   // The items are taken in parts, whose gradient stays in cache between its three uses.
   const int64_t items = convolution.items(), results = given_grad.numel() / items;
   const int64_t part_floats = std::max(kPartFloats, kLeastFilterUses * filter.numel());
-  const int64_t at_once = ceil_div(items, std::clamp<int64_t>(items * results / part_floats, 1, items));
+  const int64_t at_once =
+      ceil_div(items, std::clamp<int64_t>(items * results / part_floats, 1, items));
   float* const of_part = kept.data && !of_residual ? room_for(at_once * results) : nullptr;
   float* const filter_terms = of_filter && at_once < items ? room_for(filter.numel()) : nullptr;
   std::vector<double> of_shift(job.out_depth), of_scale(job.out_depth);
@@ -162,15 +163,20 @@ std::vector<Tensor> conv_layer_backward(const Tensor& given_grad, const MaybeTen
     const int64_t at = first * results, input_at = first * (given.numel() / items);
     float* of_sums = of_residual ? of_residual + at : of_part;
     if (of_sums || wanted >> Gradients::kBias) {
-      run_on_cpu(EpilogueGradient{{part.out_pixels(), job.out_depth}, grad.data + at,
+      run_on_cpu(EpilogueGradient{{part.out_pixels(), job.out_depth},
+                                  grad.data + at,
                                   affine.epilogue(nullptr, activation, slope),
-                                  kept.data ? kept.data + at : nullptr, nullptr, nullptr, of_sums,
+                                  kept.data ? kept.data + at : nullptr,
+                                  nullptr,
+                                  nullptr,
+                                  of_sums,
                                   of_shift.data()});
     }
     const float* source = of_sums ? of_sums : grad.data + at;
     if (of_filter) {
       part.images = input.data + input_at;
-      convolution.run(FilterGradient{part, source, first ? filter_terms : of_filter}, filter_method);
+      convolution.run(FilterGradient{part, source, first ? filter_terms : of_filter},
+                      filter_method);
       for (int64_t i = 0, count = first ? filter.numel() : 0; i < count; ++i) {
         of_filter[i] += filter_terms[i];
       }

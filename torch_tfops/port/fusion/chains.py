@@ -3,9 +3,12 @@
 import operator
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 from torch.nn import Module
+
+import torch_tfops as tfops
 
 from ..._internals import submodule_at
 from ...nn._block import fused_chain, is_batch_norm, is_convolution
@@ -14,6 +17,11 @@ from ...ops._fusing import KINDS, activated
 from .. import runtime
 from .editor import is_call
 from .flat import FlatGraph, Path
+
+_MAKE_NEW_TENSORS = (
+    *(operator.add, operator.mul, torch.cat, runtime.pad),
+    *(tfops.avg_pool, tfops.max_pool, tfops.resize_bilinear),
+)
 
 
 def run_chain(
@@ -96,6 +104,8 @@ def fuse_chain(flat: FlatGraph, head: fx.Node) -> None:
     else:
         activation = NO_ACTIVATION
     # A layer saves its input, which therefore could not be changed in place anyway.
-    may_change = not any(user.op == "call_module" for user in chain[-1].users)
+    users = chain[-1].users
+    is_saved = any(user.op == "call_module" for user in users)
+    may_change = not (is_saved or all(is_call(user, *_MAKE_NEW_TENSORS) for user in users))
     settings = *activation, pads, training, may_change
     flat.replace(chain, run_chain, flat.itself, input, convolution, norm, residual, *settings)
