@@ -84,6 +84,9 @@ def correlations(images, filter):
         settings = *activation, axes, method, method
         yield OPS.conv_layer_keeping, (images, grad, filter, *vectors, *settings, method)
         yield OPS.conv_layer_backward, (grad, grad, images, filter, *vectors[1:], *settings, 63)
+    inputs, kernel = grad[0].repeat(1, 1, 3), filter.new_ones(grad.shape[3], 3 * grad.shape[3])
+    yield OPS.gru_steps, (inputs, grad[0, 0], kernel, kernel[0])
+    yield OPS.gru_steps_backward, (grad[0], grad[:1].repeat(5, 1, 1, 1), kernel.t())
     yield OPS.channel_moments, (grad,)
     yield OPS.norm_layer, (grad, grad, *vectors[1:], *activation, True)
     yield OPS.norm_layer_backward, (grad, None, grad, *vectors[1:], *activation, True, 51)

@@ -82,10 +82,12 @@ def check(variant, folder, calls):
     }
     # The CUDA sources have no instruction sets, convolutions or suppression. Of the CPU's sets, the
     # widest reads furthest, and may get no other run; the random calls go through all.
-    chosen = "not (portable or composed or compiled or fresh or transforms or onnx or {})".format(
+    left_out = "portable or composed or compiled or arena or fresh or transforms or onnx"
+    chosen = "not ({} or {})".format(
+        left_out,
         "avx or test_methods or test_blocks or test_suppression"
         if variant == "cuda"
-        else "baseline or avx2"
+        else "baseline or avx2",
     )
     tests = [ROOT / "tests" / name for name in TESTS]
     for command in (

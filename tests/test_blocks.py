@@ -1,7 +1,10 @@
 """Convolution, norm, residual and activation in one kernel: against TensorFlow, and in float64."""
 
 import copy
+import mmap
 import random
+import time
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
@@ -82,7 +85,7 @@ def test_values_gradients_and_statistics(kind, backend):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_composed_second_derivatives(kind):
+def test_second_derivatives(kind):
     for seed in range(15):
         case = draw(seed, kind)
         expected = results(*in_float64(*case), order=2)[1]
@@ -201,3 +204,34 @@ def test_compiled_blocks_keep_the_kernel(activation, training):
         if shape[1] == 7:
             assert "conv_layer" in " ".join(native_calls(lambda: results(compiled, input, input)))  # noqa: B023
             results(block, input, input)
+
+
+@pytest.mark.parametrize(
+    ("units", "bias", "scale"), [(1, True, 1), (21, False, 1e-3), (64, True, 3)]
+)
+def test_the_gru_kernel(units, bias, scale, backend):
+    torch.manual_seed(0)
+    layer = nn.GRU(5, units, bias=bias, bias_initializer="normal", return_sequences=True)
+    case = layer, torch.randn(7, 9, 5) * scale, torch.randn(7, units) * scale
+    for order in (1, 2):
+        expected = results(*in_float64(*case), order=order)
+        for ours, exact in zip(results(*case, order=order), expected, strict=True):
+            assert_near(ours, exact)
+    assert "gru_steps" in native_calls(lambda: layer(case[1]))
+
+
+def resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE >> 20
+
+
+def test_the_arena_is_reused_and_goes_back_when_idle():
+    layer, input = nn.Dense(1, 256).requires_grad_(False), torch.rand(200_000, 1)
+    assert len({layer(input).data_ptr() for _ in range(3)}) == 1
+    outputs = [layer(input * factor) for factor in (1, 2, 4)]
+    held, kept = resident_megabytes(), outputs.pop(1)
+    outputs.clear()
+    deadline = time.monotonic() + 30
+    while resident_megabytes() > held - 350 and time.monotonic() < deadline:
+        time.sleep(0.2)
+    assert resident_megabytes() <= held - 350
+    assert torch.equal(kept, layer(input * 2))

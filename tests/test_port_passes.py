@@ -100,6 +100,12 @@ CASES = [
     ("fuse_swish", lambda x: tf.sigmoid(x) * x, ROWS, ["silu"]),
     ("fuse_hard_swish", lambda x: x * tf.nn.relu6(x + 3) / 6, 3 * ROWS, ["hardswish"]),
     ("remove_repeated_activations", lambda x: tf.nn.relu(tf.nn.relu6(x)), 5 * ROWS, ["relu6"]),
+    (
+        "turn_narrow_softmax",
+        lambda x: tf.nn.softmax(2 * conv(x)),
+        normal(2, 40, 30, 4),
+        ["Conv2D", "mul", "narrow_softmax"],
+    ),
     ("fuse_gelu", tf.nn.gelu, ROWS, ["gelu"]),
     ("fuse_gelu", lambda x: x * (0.5 * (1.0 + tf.math.erf(x / 2**0.5))), ROWS, ["gelu"]),
     ("recognize_batch_norms", stored_norm, IMAGES, ["BatchNormalization"]),

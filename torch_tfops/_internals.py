@@ -130,17 +130,22 @@ def submodule_at(module: Any, path: Sequence[str]) -> Any:
     return module
 
 
-def weights_of(module: torch.nn.Module, names: Sequence[str]) -> list[Any]:
-    """Those attributes, in a third of the time that ``getattr`` takes to find a weight."""
+def weights_of(module: torch.nn.Module, names: Sequence[str], places: Any = None) -> list[Any]:
+    """Those attributes, in a third of the time that ``getattr`` takes to find a weight.
+
+    ``places`` gives, for some, the module that holds it or None for this one, and its name there.
+    """
     parameters, buffers = module._parameters, module._buffers
-    return [
-        parameters[name]
-        if name in parameters
-        else buffers[name]
-        if name in buffers
-        else getattr(module, name)
-        for name in names
-    ]
+    found: list[Any] = []
+    for name in names:
+        holder, key = places[name] if places and name in places else (None, name)
+        if holder is None and key in parameters:
+            found.append(parameters[key])
+        else:
+            found.append(
+                buffers[key] if holder is None and key in buffers else getattr(module, name)
+            )
+    return found
 
 
 def is_unobserved(tensors: Any) -> bool:

@@ -1,6 +1,6 @@
 // Memory for the large results of layers. The C library gives such blocks back to the system, so
 // each training step would spend a quarter of its time on having the same pages cleared again.
-// These are reused, and go back once they have lain idle for a second or two.
+// These are reused, and go back once they have lain idle for a few seconds.
 #pragma once
 
 #include <cstdint>

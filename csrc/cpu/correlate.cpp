@@ -12,18 +12,6 @@ namespace {
 // The result's channels are taken in groups whose weights stay in cache.
 constexpr int64_t kGroupBytes = 256 << 10;
 
-// Copies the first `count` columns of a matrix whose rows are `pitch` apart.
-TFOPS_KERNEL void pack(float* target, const Panels panels, const float* source, int64_t pitch,
-                       int64_t count) {
-  const int64_t ahead = ceil_div(1024, count);
-  for (int64_t k = 0; k < panels.depth; ++k) {
-    for (int64_t o = 0; o < panels.columns; o += kFloats) {
-      prefetch(source, (k + ahead) * pitch + o);
-      store(target + panels.offset(k, o), load_some(source + k * pitch + o, count - o));
-    }
-  }
-}
-
 // For some input channels of one tap: calls `put(output channel, input channel, weights)` with the
 // scaled weights of a vector of input channels.
 template <class Put>

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "cpu/parallel.h"
-#include "cpu/power.h"
 
 namespace tfops::TFOPS_ISA {
 namespace {
@@ -25,11 +24,6 @@ struct Leaky {
 };
 
 struct Silu {
-  TFOPS_INLINE static Floats sigmoid(Floats x) {
-    const Floats exponent = x * -1.44269504f, most = splat<kFloats>(126.f);
-    return exponent > most ? Floats{} : 1 / (1 + power_of_two(min(max(-most, exponent), most)));
-  }
-
   TFOPS_INLINE Floats operator()(Floats x) const { return x * sigmoid(x); }
 
   TFOPS_INLINE Floats gradient(Floats grad, Floats x) const {

@@ -3,6 +3,7 @@
 
 #include "cpu/floats.h"
 #include "cpu/layer_jobs.h"
+#include "cpu/power.h"
 
 namespace tfops::TFOPS_ISA {
 
@@ -10,6 +11,11 @@ namespace tfops::TFOPS_ISA {
 // left to `activate_late`, while the values are still in cache.
 inline bool is_late(const Epilogue& epilogue) {
   return epilogue.activation > Activation::kRelu6 || epilogue.preactivation;
+}
+
+TFOPS_INLINE Floats sigmoid(Floats x) {
+  const Floats exponent = x * -1.44269504f, most = splat<kFloats>(126.f);
+  return exponent > most ? Floats{} : 1 / (1 + power_of_two(min(max(-most, exponent), most)));
 }
 
 // NaN stands for no bound, since nothing compares with it.

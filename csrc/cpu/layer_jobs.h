@@ -1,5 +1,5 @@
-// The jobs of convolution and normalization layers. Tensors are dense float32 with their channels
-// last, and filters are as TensorFlow stores them.
+// The jobs of convolution, normalization and recurrent layers. Tensors are dense float32 with their
+// channels last, and filters are as TensorFlow stores them.
 #pragma once
 
 #include <array>
@@ -90,6 +90,25 @@ struct EpilogueGradient : ChannelJob {
   double *of_shift, *of_scale;  // Have the totals of `g` and of `g * x` added to them.
   float* of_sums;               // Gets `g * scale + offset + x * factor`.
   const float *offset, *factor;
+};
+
+// Sequences are [steps, count, channels]. The gates are Keras's, with the reset after the product.
+struct GruJob {
+  int64_t steps, count, units;
+  const float* matrix;  // The recurrent kernel, or for the gradient its transpose.
+};
+
+// What is kept for the gradient has this many planes of the outputs' shape, the states first.
+constexpr int64_t kGruPlanes = 5;
+
+struct Gru : GruJob {
+  const float *inputs, *states, *bias;  // The inputs have been multiplied. The bias may be null.
+  float *outputs, *kept;
+};
+
+struct GruGradient : GruJob {
+  const float *grad, *kept;
+  float *of_inputs, *of_terms, *of_states;
 };
 
 }  // namespace tfops

@@ -39,6 +39,18 @@ struct Panels {
   }
 };
 
+// Copies the first `count` columns of a matrix whose rows are `pitch` apart.
+TFOPS_KERNEL inline void pack(float* target, const Panels panels, const float* source,
+                              int64_t pitch, int64_t count) {
+  const int64_t ahead = ceil_div(1024, count);
+  for (int64_t k = 0; k < panels.depth; ++k) {
+    for (int64_t o = 0; o < panels.columns; o += kFloats) {
+      prefetch(source, (k + ahead) * pitch + o);
+      store(target + panels.offset(k, o), load_some(source + k * pitch + o, count - o));
+    }
+  }
+}
+
 template <int kVectors, bool kScattered, class Finish>
 TFOPS_KERNEL void multiply_panel(const Windows left, const float* panel, int64_t first_column,
                                  const Finish finish) {

@@ -13,7 +13,7 @@ from torch.nn import init
 
 from .._arguments import choice, copy_as_tensor
 from ..ops._epilogue import LEAKY_RELU, NO_ACTIVATION, Activation
-from ..ops._fusing import KINDS, silu
+from ..ops._fusing import KINDS, narrow_softmax, silu
 
 Named: TypeAlias = str | Callable[..., Any]
 
@@ -71,7 +71,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "selu": F.selu,
     "sigmoid": torch.sigmoid,
     **dict.fromkeys(["silu", "swish"], silu),
-    "softmax": functools.partial(torch.softmax, dim=-1),
+    "softmax": narrow_softmax,
     "softplus": F.softplus,
     "softsign": F.softsign,
     "tanh": torch.tanh,

@@ -26,6 +26,7 @@ from ._norm_layer import channel_moments, norm_layer
 
 # With fewer rows, a product only streams its matrix, and torch's does that without packing it.
 _LEAST_ROWS = 4
+FEW_CLASSES, _MANY_VALUES = 8, 1 << 13
 _USUAL_BATCH = 8  # Stands for a symbolic one when the method is chosen.
 
 
@@ -159,6 +160,16 @@ def silu(input: Tensor) -> Tensor:
     if is_native and input.ndim and input.numel():
         return norm_layer(input, *[None] * 5, 0.0, SILU, 0.0, False)
     return torch.nn.functional.silu(input)
+
+
+@public()
+def narrow_softmax(input: Tensor) -> Tensor:
+    """Of the last axis. If that is short, torch's CPU kernel is far faster along another."""
+    if not (may_fuse((input,)) and input.is_cpu and not is_compiling()):
+        return torch.softmax(input, -1)
+    if input.numel() < _MANY_VALUES or input.shape[-1] > FEW_CLASSES:
+        return torch.softmax(input, -1)
+    return torch.stack(torch.softmax(torch.stack(input.unbind(-1)), 0).unbind(), -1)
 
 
 def activated(input: Tensor, activation: Activation) -> Tensor:

@@ -1,5 +1,6 @@
 """Keras's usual GRU on the CPU, where torch's records a dozen small ops for every step."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,66 +8,65 @@ from torch import Tensor
 
 from .._eager import gradients_by_recomputing
 from .._internals import is_transformed, may_fuse
+from ._correlation import DIRECT, conv_layer_backward
+from ._epilogue import BIAS, FILTER, NO_ACTIVATION, bare_op
+from ._fusing import PRODUCT, convolve
 
 
-def gru_applies(sequences: Tensor, *others: Tensor | None) -> bool:
-    if torch.compiler.is_compiling() or not may_fuse((sequences, *others)):
-        return False
-    return sequences.is_cpu and sequences.dtype in (torch.float32, torch.float64)
+def _results_like(inputs: Tensor, states: Tensor, *weights: Any) -> tuple[Tensor, Tensor]:
+    shape = len(inputs), *states.shape
+    return inputs.new_empty(shape), inputs.new_empty(5, *shape)
 
 
-def _steps(
-    projected: Tensor, state: Tensor, kernel: Tensor, bias: Tensor | None
-) -> list[list[Tensor]]:
-    """Each step's output, gates, candidate and recurrent term of that candidate."""
-    parts, steps = (2 * len(kernel), len(kernel)), []
-    for to_gates, to_candidate in zip(*projected.split(parts, 2), strict=True):
-        both = state.mm(kernel) if bias is None else bias.addmm(state, kernel)
-        of_gates, term = both.split_with_sizes(parts, 1)
-        gates = (to_gates + of_gates).sigmoid_()
-        keeps, resets = gates.chunk(2, 1)
-        candidate = to_candidate.addcmul(resets, term).tanh_()
-        state = candidate.lerp(state, keeps)
-        steps.append([state, gates, candidate, term])
-    return steps
+def _gradients_like(grad: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
+    gates = *grad.shape[:2], 3 * grad.shape[2]
+    return grad.new_empty(gates), grad.new_empty(gates), grad.new_empty(grad.shape[1:])
 
 
-def _composed(*tensors: Any) -> Tensor:
-    return torch.stack([step[0] for step in _steps(*tensors)])
+_steps = bare_op(
+    "gru_steps(Tensor inputs, Tensor states, Tensor kernel, Tensor? bias) -> (Tensor, Tensor)",
+    _results_like,
+)
+_steps_backward = bare_op(
+    "gru_steps_backward(Tensor grad, Tensor kept, Tensor turned) -> (Tensor, Tensor, Tensor)",
+    _gradients_like,
+)
 
 
-class _Gru(torch.autograd.Function):
+class _Steps(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *tensors: Any) -> Tensor:
-        outputs, *rest = map(list, zip(*_steps(*tensors), strict=True))
-        previous = [tensors[1], *outputs[:-1]]
-        ctx.save_for_backward(*tensors, *map(torch.stack, (previous, *rest)))
-        return torch.stack(outputs)
+    def forward(ctx: Any, composed: Callable[..., Tensor], *tensors: Any) -> Any:
+        outputs, kept = _steps(*tensors)
+        ctx.composed = composed
+        ctx.save_for_backward(kept, *tensors)
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-        *tensors, previous, gates, candidates, terms = ctx.saved_tensors
+        (kept, *tensors), wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
         if torch.is_grad_enabled() or is_transformed():
-            return (*gradients_by_recomputing(_composed, tensors, grad, ctx.needs_input_grad),)
-        # Each of a step's three sums has its output's gradient times a factor that is known already.
-        keeps, resets = gates.chunk(2, 2)
-        to_candidate = (1 - keeps) * (1 - candidates.square())
-        to_keep, to_term = (previous - candidates) * keeps * (1 - keeps), to_candidate * resets
-        of_sums = torch.stack([to_keep, to_term * terms * (1 - resets), to_term], 2)
-        flat, turned = of_sums.flatten(2), tensors[2].t().contiguous()
-        carried, of_outputs = torch.zeros_like(grad[0]), []
-        steps = zip(grad, of_sums.transpose(1, 2), flat, keeps, strict=True)
-        for of_output, factors, row, keep in reversed(list(steps)):
-            of_outputs.append(total := of_output + carried)
-            factors.mul_(total)
-            carried = (total * keep).addmm_(row, turned)
-        of_kernel = previous.flatten(0, 1).t() @ flat.flatten(0, 1)
-        of_bias = None if tensors[3] is None else flat.sum((0, 1))
-        # The input's part of the candidate passes no reset gate.
-        of_sums[:, :, 2] = to_candidate * torch.stack(of_outputs[::-1])
-        return flat, carried, of_kernel, of_bias
+            return None, *gradients_by_recomputing(ctx.composed, tensors, grad, wanted)
+        of_inputs, of_terms, of_states = _steps_backward(grad, kept, tensors[2].t())
+        product: Any = of_terms, None, kept[0], tensors[2], *[None] * 4, 0.0, *NO_ACTIVATION, []
+        of_kernel, of_bias = conv_layer_backward(*product, DIRECT, DIRECT, FILTER | BIAS)
+        return None, of_inputs, of_states, of_kernel, of_bias if wanted[3] else None
 
 
-def gru(projected: Tensor, state: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
-    """Every step's output, from the inputs' products and the recurrent weights."""
-    return _Gru.apply(projected, state, kernel, bias)  # type: ignore[no-untyped-call, no-any-return]
+def gru(
+    sequences: Tensor,
+    states: Tensor,
+    weights: tuple[Tensor, Tensor | None, Tensor, Tensor | None],
+    composed: Callable[..., Tensor],
+) -> Tensor | None:
+    """Every step's output, or None where the CPU's kernel does not apply.
+
+    ``weights`` are the inputs' kernel and bias, and then the recurrent ones. ``composed`` is the
+    same in torch's ops, of the inputs' products, the states and the recurrent weights.
+    """
+    rest = states, *weights[2:]
+    if torch.compiler.is_compiling() or not may_fuse(rest):
+        return None
+    if not all(t is None or (t.is_cpu and t.dtype is torch.float32) for t in rest):
+        return None
+    inputs = convolve(sequences, *weights[:2], PRODUCT, NO_ACTIVATION)
+    return None if inputs is None else _Steps.apply(composed, inputs, *rest)  # type: ignore[no-untyped-call]

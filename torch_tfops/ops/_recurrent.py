@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from ._gru import gru, gru_applies
+from ._gru import gru
 
 
 class Cell(NamedTuple):
@@ -69,10 +69,10 @@ def _has_kernel(cell: Cell) -> bool:
 def _fused(
     cell: Cell, sequences: Tensor, states: Sequence[Tensor]
 ) -> tuple[Tensor, Sequence[Tensor]]:
-    if cell.kind == "gru" and gru_applies(sequences, states[0], *cell[1:4], cell.recurrent_bias):
-        projected = torch.nn.functional.linear(sequences, cell.kernel.t(), cell.bias)
-        outputs = gru(projected, states[0], cell.recurrent_kernel, cell.recurrent_bias)
-        return outputs, [outputs[-1]]
+    if cell.kind == "gru":
+        own = cell.kernel, cell.bias, cell.recurrent_kernel, cell.recurrent_bias
+        if (outputs := gru(sequences, states[0], own, _composed_gru)) is not None:
+            return outputs, [outputs[-1].clone()]
     weights = [cell.kernel.t(), cell.recurrent_kernel.t()]
     if cell.bias is not None:
         has_own = cell.recurrent_bias is not None
@@ -140,6 +140,11 @@ def _gru(cell: Cell) -> _Step:
         return [candidate.addcmul(z, h - candidate)]
 
     return step
+
+
+def _composed_gru(inputs: Tensor, h: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    step = _gru(Cell("gru", kernel, kernel, None, torch.tanh, torch.sigmoid, bias))
+    return torch.stack([h := step(input, h)[0] for input in inputs.unbind()])
 
 
 _STEPS = {"simple": _simple, "lstm": _lstm, "gru": _gru, "gru_reset_before": _gru}

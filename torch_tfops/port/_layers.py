@@ -24,13 +24,7 @@ class Ported(Module):
         return getattr(self if place[0] is None else place[0], place[1])
 
     def weights_named(self, *names: str) -> list[Any]:
-        places, own = self.__dict__.get("_places", {}), []
-        for name in names if places else ():
-            holder, key = places.get(name) or (None, name)
-            if holder is not None:
-                return [getattr(self, name) for name in names]
-            own.append(key)
-        return weights_of(self, own or names)
+        return weights_of(self, names, self.__dict__.get("_places"))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (place := self._place(name)) is None:

@@ -18,7 +18,7 @@ namespace tfops::arena {
 namespace {
 
 constexpr int64_t kLeastBytes = 128 << 10, kCapacity = int64_t{8} << 30, kAlignment = 64;
-constexpr std::chrono::seconds kIdleTime{1};
+constexpr std::chrono::seconds kIdleTime{2};
 
 int64_t rounded_up(int64_t bytes, int64_t unit) {
   return (bytes + unit - 1) / unit * unit;

@@ -2,7 +2,13 @@
 
 from ..ir import Op, Region
 from ..ir.effects import CHECKS, WRITES
-from .activations import fuse_gelu, fuse_hard_swish, fuse_swish, remove_repeated_activations
+from .activations import (
+    fuse_gelu,
+    fuse_hard_swish,
+    fuse_swish,
+    remove_repeated_activations,
+    turn_narrow_softmax,
+)
 from .context import Context, Pass
 from .convolutions import join_dilations, recognize_convolutions
 from .draws import drop_private_seeds
@@ -39,6 +45,7 @@ FINDING_LAYERS: list[Pass] = [
     recognize_prelu,
     absorb_biases,
     absorb_activations,
+    turn_narrow_softmax,
     name_layers,
 ]
 

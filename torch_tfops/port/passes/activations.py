@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import torch.nn.functional as F
 
+from ...ops._fusing import FEW_CLASSES
 from .. import runtime
-from ..ir import ADDS, Call, Region, Value
+from ..ir import ADDS, Call, Region, Value, sizes
 from ..ir.patterns import factors, made_by, match_swish, number, operand, operands
 from .context import Context
 
@@ -42,6 +43,17 @@ def _scaled_factors(value: Value, depth: int = 2) -> tuple[list[Value], float]:
         if right and not second:
             return first, left / right
     return [value], 1
+
+
+def turn_narrow_softmax(region: Region, context: Context) -> None:
+    """Over the few classes of each pixel, as a segmentation ends."""
+    for op in region.ops:
+        logits = operand(op.output(), "Softmax") if op.kind == "Softmax" else None
+        # TF1 flattens the pixels first.
+        images = logits and (operand(logits, "Reshape") or logits)
+        shape = list(images.shape or ()) if images else []
+        if logits and len(shape) > 3 and (sizes.declared(shape[-1]) or math.inf) <= FEW_CLASSES:
+            op.lower(Call(runtime.narrow_softmax, {}), [logits])
 
 
 def remove_repeated_activations(region: Region, context: Context) -> None:

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ..._eager import gradients_by_recomputing
 from ..._internals import is_transformed, may_fuse
-from ...ops._fusing import silu
+from ...ops._fusing import narrow_softmax, silu
 
-__all__ = ["attend", "silu"]
+__all__ = ["attend", "narrow_softmax", "silu"]
 
 
 def _composed(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
