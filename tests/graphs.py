@@ -123,4 +123,8 @@ def converters_tested_together():
     homes = {
         op: converter.convert.__module__.rpartition(".")[2] for op, converter in CONVERTERS.items()
     }
-    return {op for op, home in homes.items() if home in ("eight_bit", "lists", "lite", "state")}
+    return {
+        op
+        for op, home in homes.items()
+        if home in ("declared", "eight_bit", "lists", "lite", "state")
+    }

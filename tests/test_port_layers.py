@@ -195,6 +195,12 @@ def test_a_swapped_head_is_written_out(model, tmp_path):
     model.head = torch.nn.Sequential(torch.nn.Dropout(0.5), torch.nn.Linear(4, 7), torch.nn.ReLU())
     assert torch.equal(written_out(model.eval(), tmp_path)(IMAGES), model(IMAGES))
     model.head = type("Mine", (torch.nn.Linear,), {})(4, 2)
+    assert torch.equal(written_out(model, tmp_path)(IMAGES), model(IMAGES))
+    layers = tfops.nn.Dense(4, 3), tfops.nn.BatchNormalization(3)
+    model.head = tfops.nn.ConvBlock(*layers, "relu").eval()
+    assert torch.equal(written_out(model, tmp_path)(IMAGES), model(IMAGES))
+    branching = {"forward": lambda self, x: x if x.sum() > 0 else -x}
+    model.head = type("Mine", (torch.nn.Module,), branching)()
     with pytest.raises(port.PortError, match="head is a Mine"):
         written_out(model, tmp_path)
 

@@ -17,7 +17,8 @@ def is_public(module: Module) -> bool:
     """Whether the source can make it by its class's name."""
     homes = (nn, torch.nn, runtime)
     is_named = any(getattr(home, type(module).__name__, None) is type(module) for home in homes)
-    return isinstance(module, Ported) or (is_named and type(module) is not runtime.SuppliedFunction)
+    holds_others = type(module) in (runtime.SuppliedFunction, nn.ConvBlock)
+    return isinstance(module, Ported) or (is_named and not holds_others)
 
 
 class _Tracer(fx.Tracer):
