@@ -14,7 +14,7 @@ from torch_tfops import nn, port
 
 from . import model_peers
 from .measure import Call, race
-from .report import table
+from .report import table, table_row
 
 # Each is a peer's time over our eager time. "Compiled" is our eager time over torch.compile's.
 INFERENCE = ["TensorFlow", "ONNX Runtime", "Lite", "Compiled"]
@@ -131,7 +131,7 @@ def main() -> None:
 
     def show(name: str, shape: list[int], row: dict[str, float]) -> None:
         cells = [f"{row[c]:{'.2f' if c in ratios else '.4g'}}" if c in row else "" for c in columns]
-        print("|", " | ".join([name, "x".join(map(str, shape)), *cells]), "|", flush=True)
+        print(table_row([name, "x".join(map(str, shape)), *cells]), end="", flush=True)
 
     with tempfile.TemporaryDirectory() as folder:
         rows = []

@@ -19,7 +19,7 @@ from torch_tfops import nn
 from . import fresh_entries
 from .entry import Entry
 from .measure import floor, race
-from .report import table
+from .report import table, table_row
 
 HALF = {"half_pixel_centers": True}
 GPU_BATCHES = 16  # A batch grows by this much, to fill a card.
@@ -329,7 +329,9 @@ def main():
     chosen = [rows(entry, *how) for entry in made if re.search(options.pattern, entry.name)]
     chosen += [suppression_rows(*s, *how) for s in suppressions if re.search(options.pattern, s[0])]
     header = ["Case", "Pass", "Ours", "Floor", "TensorFlow / ours", "torch / ours"]
-    print(table(header, itertools.chain(*chosen)))
+    print(table(header, []), end="")
+    for cells in itertools.chain(*chosen):
+        print(table_row(cells), end="", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,12 @@ from .workloads import OPS
 HEADER = ["Case", "Pass", "Ours", "Layer", *PEERS, "Floor", "Ours in float32", "Ratio"]
 
 
+def table_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |\n"
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+    return "".join(map(table_row, (header, ["---"] * len(header), *rows)))
 
 
 def case_row(result: Result) -> list[str]:

@@ -49,11 +49,13 @@ def fused_chain(
     if residual is not None and activation.kind > (RELU if may_change else LEAKY_RELU):
         output = fused_chain(input, convolution, norm, residual, NO_ACTIVATION, pads, training)
         return None if output is None else activated(output, activation)
+    if not (isinstance(input, Tensor) and input.is_cpu):
+        return None
     if norm is not None and not (is_batch_norm(norm) and is_unhooked(norm) and norm.in_channels):
         return None
     if convolution is None:
         return norm.fused(input, training, activation, residual)  # type: ignore[no-any-return]
-    if not (is_convolution(convolution) and is_unhooked(convolution) and isinstance(input, Tensor)):
+    if not (is_convolution(convolution) and is_unhooked(convolution)):
         return None
     if convolution.activation is not None:  # It comes before all the rest.
         is_alone = norm is None and residual is None and not activation.kind

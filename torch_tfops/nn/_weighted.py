@@ -126,7 +126,10 @@ class Weighted(Layer):
 
     def fused(self, input: Tensor, activation: Activation, *rest: Any) -> Tensor | None:
         """With this activation for its own. `_fusing.convolve` explains the rest."""
-        if (window := self.window()) is None:
+        # The input is checked first, since reading a parametrized weight computes it.
+        if not (isinstance(input, Tensor) and input.is_cpu and input.dtype is torch.float32):
+            return None
+        if (window := self.window()) is None or has_channels_first(window[3]):
             return None
         filter, bias = self.weights_named(self.kernel_name, "bias")
         return convolve(input, filter, bias, window, activation, *rest)

@@ -16,7 +16,6 @@ from torch.compiler import is_compiling
 
 from .._arguments import Pair
 from .._internals import constant_when_compiled, may_fuse
-from .._layout import has_channels_first
 from .._signatures import public
 from . import convolution
 from ._conv_layer import NO_NORM, Geometry, conv_layer, geometry_for
@@ -30,7 +29,7 @@ FEW_CLASSES, _MANY_VALUES = 8, 1 << 13
 _USUAL_BATCH = 8  # Stands for a symbolic one when the method is chosen.
 
 
-# A convolution's strides, padding, dilations and data format, and whether it is depthwise.
+# A convolution's strides, padding, dilations and channels-last format, and whether it is depthwise.
 Window = tuple[tuple[int, ...], Any, tuple[int, ...], str, bool]
 PRODUCT: Window = (), "VALID", (), "NHWC", False
 
@@ -40,7 +39,7 @@ def _resolve(
 ) -> Geometry | None:
     strides, padding, dilations, data_format, is_depthwise = window
     rank, (depth, out_depth) = len(strides), filter[-2:]
-    if len(filter) != rank + 2 or has_channels_first(data_format) or (pads and padding != "VALID"):
+    if len(filter) != rank + 2 or (pads and padding != "VALID"):
         return None
     if (len(shape) != rank + 2 if rank else not shape) or shape[-1] != depth:
         return None
