@@ -87,12 +87,17 @@ def is_plain_eager(tensors: Any) -> bool:
     return not (is_transformed() or is_tracing() or has_torch_function(tensors))
 
 
+def _is_exporting() -> bool:
+    """In torch 2.11 the public function says so under torch.compile too. 2.16 lacks the flag."""
+    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
+
+
 def may_fuse(tensors: Any) -> bool:
     """Whether several calls on these may become one: no mode, transform or export is watching."""
     if not TAKES_SHORTCUTS or torch.is_autocast_enabled("cpu"):
         return False
     if torch.compiler.is_compiling():
-        is_compiled = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+        is_compiled = torch.compiler.is_dynamo_compiling() and not _is_exporting()
         is_plain = all(tensor is None or type(tensor) in _PLAIN_TYPES for tensor in tensors)
         return is_compiled and is_plain and not in_transform() and forward_ad._current_level < 0
     return (
