@@ -18,6 +18,11 @@ from torch.utils.cpp_extension import include_paths, library_paths
 ROOT = Path(__file__).resolve().parents[1]
 COMPILER = os.environ.get("CXX", "g++")
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+CPU_ONLY_SWITCHES = {
+    "_function.py": "is_eager_cpu",
+    "_internals.py": "may_fuse",
+    "ops/_correlation.py": "fits_natively",
+}
 TESTS = [
     f"test_{name}.py"
     for name in ("parity", "semantics", "noise", "quantize", "methods", "blocks", "suppression")
@@ -45,10 +50,9 @@ def build(variant):
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree("torch_tfops", folder / "torch_tfops", ignore=shutil.ignore_patterns("*.so"))
     if variant == "cuda":  # As on a GPU, ops are composed where only the CPU has a kernel.
-        with (folder / "torch_tfops" / "_function.py").open("a") as file:
-            file.write("is_eager_cpu = lambda *tensors: False\n")
-        with (folder / "torch_tfops" / "_internals.py").open("a") as file:
-            file.write("may_fuse = lambda tensors: False\n")
+        for module, switch in CPU_ONLY_SWITCHES.items():
+            with (folder / "torch_tfops" / module).open("a") as file:
+                file.write(f"{switch} = lambda *tensors: False\n")
     # Unoptimized, the CPU kernels build far sooner, but the CUDA kernels' loops run far longer.
     level = "-O1" if variant == "cuda" else "-O0"
     common = [COMPILER, *setup["HOST_FLAGS"], *SANITIZE, level, "-g1", "-fPIC", "-Icsrc"]
