@@ -100,7 +100,11 @@ def choose(
         tiled = tile_count * each + filter * _FILTER_COST * (1 + (filter > _CACHED_FILTER_VECTORS))
         if tiled < 0.85 * direct and filter <= _MOST_FILTER_VECTORS:
             return TILED, tiled
-    return DIRECT, direct
+    # Signals and volumes have no tiles, and at a stride of 1 oneDNN is faster on large ones.
+    is_other_rank = len(axes) in (1, 3) or (len(axes) == 2 and axes[0].size == 1)
+    has_windows = any(axis.taps > 1 for axis in axes)
+    is_large = direct >= _LARGE_COST and depth >= LANES
+    return TORCH if is_other_rank and has_windows and is_dense and is_large else DIRECT, direct
 
 
 class Methods(NamedTuple):
