@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn import Module
 
@@ -92,10 +91,10 @@ class ConvBlock(Layer):
         activation: Named | None = None,
     ) -> None:
         super().__init__()
-        for name, layer in (("convolution", convolution), ("normalization", normalization)):
-            if not isinstance(layer, torch.nn.Module) and (
-                layer is not None or name == "convolution"
-            ):
+        given = {"convolution": convolution}
+        given |= {} if normalization is None else {"normalization": normalization}
+        for name, layer in given.items():
+            if not isinstance(layer, Module):
                 raise TypeError(f"ConvBlock: {name} must be a module, got {type(layer).__name__}")
         self.convolution, self.normalization = convolution, normalization
         self.activation = parse_activation("ConvBlock", activation)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from .._arguments import Ints, integers
 from .._internals import may_fuse
+from ..ops._epilogue import needs_gradient
 from ._keras import Named
 from ._layer import keras_arguments
 from ._plain_weights import PlainWeights
@@ -45,7 +46,7 @@ class PReLU(PlainWeights):
         return torch.addcmul(torch.relu(input), alpha, torch.relu(-input), value=-1)
 
     def _is_plain_inference(self, input: Tensor) -> bool:
-        if torch.is_grad_enabled() and (input.requires_grad or self.alpha.requires_grad):
+        if needs_gradient((input, self.alpha)):
             return False
         fits = input.dtype is self.alpha.dtype and input.ndim >= len(self.shape)
         return fits and self.alpha.numel() == self.shape[-1] == input.shape[-1]

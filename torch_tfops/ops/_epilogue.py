@@ -110,9 +110,8 @@ class EpilogueFunction(NativeFunction):
             return tuple(gradients)
         kept, *tensors = ctx.saved_tensors
         if torch.is_grad_enabled() or is_transformed():
-            return *cls._differentiable_gradients(grad, kept, tensors, settings, needs), *[
-                None
-            ] * len(settings)
+            of_tensors = cls._differentiable_gradients(grad, kept, tensors, settings, needs)
+            return *of_tensors, *[None] * len(settings)
         places = [index for index in range(len(cls.bits)) if needs[index]]
         if needs[1] and settings[1] == LINEAR:
             gradients[1] = grad
